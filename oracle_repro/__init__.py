@@ -1,0 +1,49 @@
+"""A reproduction of "Oracle Noise" (arXiv 2604.23540) for stock diffusers pipelines."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from oracle_repro.errors import (
+    InputError,
+    ModelUnavailableError,
+    NonFiniteGradientError,
+    OracleError,
+    OutOfMemoryError,
+    PromptWarning,
+    UnsupportedPipelineError,
+)
+
+if TYPE_CHECKING:
+    from oracle_repro.backbones.loading import load_pipeline
+    from oracle_repro.method.settings import Reading
+    from oracle_repro.oracle import OracleNoise, oracle_noise
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "ModelUnavailableError",
+    "NonFiniteGradientError",
+    "OracleError",
+    "OracleNoise",
+    "OutOfMemoryError",
+    "PromptWarning",
+    "Reading",
+    "UnsupportedPipelineError",
+    "load_pipeline",
+    "oracle_noise",
+]
+
+# Imported on first use, so that `oracle-repro --help` does not wait for torch.
+_LAZY = {
+    "OracleNoise": "oracle",
+    "Reading": "method.settings",
+    "load_pipeline": "backbones.loading",
+    "oracle_noise": "oracle",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

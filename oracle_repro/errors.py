@@ -1,0 +1,68 @@
+"""What the package raises. Each message is one sentence that says what to do."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class OracleError(Exception):
+    """The base of every error that a user can act on."""
+
+
+class InputError(OracleError, ValueError):
+    """An argument is out of range, or does not fit the pipeline."""
+
+
+class UnsupportedPipelineError(OracleError, TypeError):
+    """The method cannot run on this pipeline."""
+
+
+class ModelUnavailableError(OracleError, OSError):
+    """A model is gated, unreachable, missing or damaged."""
+
+
+class NonFiniteGradientError(OracleError, FloatingPointError):
+    """The objective or its gradient is infinite or not a number."""
+
+
+class OutOfMemoryError(OracleError, MemoryError):
+    """The device has too little memory."""
+
+
+class PromptWarning(UserWarning):
+    """The model will not read a prompt as it was written."""
+
+
+def check_integer(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+    return int(value)
+
+
+def check_number(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise InputError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
+    return float(value)
+
+
+def choose(what: str, name: Any, options: Mapping[str, T]) -> T:
+    if not isinstance(name, str) or name not in options:
+        raise InputError(f"There is no {what} {name!r}; choose from {', '.join(options)}.")
+    return options[name]
+
+
+@contextmanager
+def explain_out_of_memory(task: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except OracleError:
+        raise
+    except (RuntimeError, MemoryError) as error:
+        # Only CUDA has an exception class for this; MPS and the CPU say it in words.
+        signs = ("out of memory", "can't allocate memory", "not enough memory")
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in signs):
+            raise OutOfMemoryError(f"Out of memory while {task}: {advice}.") from error
+        raise
