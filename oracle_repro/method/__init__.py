@@ -1,0 +1,1 @@
+"""The paper's equations on plain tensors. Nothing here knows about diffusers."""

@@ -1,0 +1,60 @@
+"""Every choice that the method leaves open, and the two presets of those choices."""
+
+import math
+from dataclasses import dataclass
+
+from oracle_repro.errors import check_integer, check_number, choose
+from oracle_repro.method.sphere import UPDATES
+
+MOST_STEPS = 10_000
+WEIGHTINGS = {"impact": "Eq. 4 and 5", "uniform": "1 for every token of the prompt"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to fill the paper's gaps. The defaults keep to its text."""
+
+    up_block: int = 0  # SDXL: the up block that holds the deep tap
+    split_heads: bool = True  # SDXL: else one product over the whole width
+    normalised_logits: bool = True  # SD3: read after QK normalisation, as the network does
+    joint_softmax: bool = False  # SD3: the softmax spans image keys as well as text keys
+    filler_weight: float | None = None  # SD3: one weight for special, padding and T5 positions
+    sum_heads: bool = False  # else their mean
+    empty_unconditional: bool = False  # encode "", whatever sampling will use
+    timestep: int | None = None  # with unscaled noise; None follows the sampler's first step
+
+
+READINGS = {
+    "paper": Reading(),
+    "released": Reading(
+        up_block=1,
+        split_heads=False,
+        normalised_logits=False,
+        joint_softmax=True,
+        filler_weight=1.0,
+        sum_heads=True,
+        empty_unconditional=True,
+        timestep=999,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the noise is optimised. Each ablation of Tables 6 and 8 changes one of these."""
+
+    eta: float
+    steps: int
+    reading: Reading = READINGS["paper"]
+    update: str = "geodesic"
+    weighting: str = "impact"
+    cfg_aware: bool = True
+
+    def __post_init__(self) -> None:
+        choose("update", self.update, UPDATES)
+        choose("weighting", self.weighting, WEIGHTINGS)
+        check_integer("steps", self.steps, 0, MOST_STEPS)
+        if self.update == "euclidean-raw":
+            check_number("eta, a learning rate,", self.eta, 0, 1e6)
+        else:  # past a quarter turn, a step heads for the opposite of the noise
+            check_number("eta, an angle in radians,", self.eta, 0, math.pi / 2)

@@ -1,0 +1,54 @@
+"""The updates of the latent. Each acts on (batch, D) rows, one sample a row."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Update = Callable[[Tensor, Tensor, float], Tensor]  # (z, gradient, eta) to the next z
+
+
+def length(v: Tensor) -> Tensor:
+    # `sum` adds pairwise; in float32 it is far closer than `norm` over 10⁵ terms on a CPU.
+    return v.square().sum(dim=-1, keepdim=True).sqrt()
+
+
+def direction(v: Tensor) -> Tensor:
+    """Rows of length 1; a zero row stays zero."""
+    largest = v.abs().amax(dim=-1, keepdim=True)
+    v = v / largest.where(largest > 0, 1)  # so that squaring neither overflows nor underflows
+    return v / length(v).clamp(min=1)
+
+
+def tangent(z: Tensor, g: Tensor) -> Tensor:
+    """Eq. 13: the part of `g` that is orthogonal to `z`."""
+    return g - (z * g).sum(dim=-1, keepdim=True) / z.square().sum(dim=-1, keepdim=True) * z
+
+
+def geodesic_step(z: Tensor, g: Tensor, eta: float) -> Tensor:
+    """Eq. 14: turn `z` towards `g` by the angle `eta`. Without a tangent, `z` stays as it is.
+
+    Eq. 22 is a different update: it turns by eta * |g⊥| / |z|.
+    """
+    # Projecting twice removes the radial rounding error that a nearly radial `g` leaves behind.
+    g_perp = tangent(z, tangent(z, direction(g)))
+    turned = z * math.cos(eta) + length(z) * direction(g_perp) * math.sin(eta)
+    return turned.where(length(g_perp) > 4 * torch.finfo(z.dtype).eps, z)
+
+
+def matched_euclidean_step(z: Tensor, g: Tensor, eta: float) -> Tensor:
+    """A straight step along `g`, as long as the arc of Eq. 14."""
+    return z + eta * length(z) * direction(g)
+
+
+def euclidean_step(z: Tensor, g: Tensor, eta: float) -> Tensor:
+    """Theorem 2's unconstrained step. Here `eta` is a learning rate, not an angle."""
+    return z + eta * g
+
+
+UPDATES: dict[str, Update] = {
+    "geodesic": geodesic_step,
+    "euclidean": matched_euclidean_step,
+    "euclidean-raw": euclidean_step,
+}
