@@ -1,0 +1,1 @@
+"""Scores of images, one module a metric."""
