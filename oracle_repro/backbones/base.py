@@ -1,0 +1,124 @@
+"""What the method needs from a pipeline."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from oracle_repro.backbones.taps import Tap
+from oracle_repro.backbones.text import ClipEncoder
+from oracle_repro.errors import InputError, UnsupportedPipelineError, check_integer
+from oracle_repro.method.settings import Reading
+
+LARGEST_SIDE = 8192
+
+Conditioning = dict[str, Tensor]  # one branch's text, batch first; "states" is what is attended to
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """A model's settings in §5.1."""
+
+    num_inference_steps: int
+    guidance_scale: float
+    eta: float
+    steps: int
+    single_step_eta: float
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The keywords of the pipeline call that the noise is prepared for."""
+
+    num_inference_steps: int
+    guidance_scale: float
+    height: int
+    width: int
+    negative_prompt: str | list[str] | None
+
+
+class Backbone(ABC):
+    """A view of a user's pipeline. It keeps no state of its own."""
+
+    pipeline_class: ClassVar[str]
+    denoiser_name: ClassVar[str]
+    half_precision: ClassVar[torch.dtype]  # what the family is published to run in
+    load_options: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, pipe: Any) -> None:
+        for name in (self.denoiser_name, "text_encoder", "text_encoder_2", "scheduler"):
+            if getattr(pipe, name) is None:
+                raise UnsupportedPipelineError(f"The pipeline has no {name}; load it with one.")
+        self.pipe = pipe
+        self.denoiser = getattr(pipe, self.denoiser_name)
+        self.clips = [
+            ClipEncoder(pipe, pipe.tokenizer, pipe.text_encoder),
+            ClipEncoder(pipe, pipe.tokenizer_2, pipe.text_encoder_2),
+        ]
+
+    @property
+    def device(self) -> torch.device:
+        """Where the denoiser runs, which under offloading is not where its weights are."""
+        return torch.device(self.pipe._execution_device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = self.denoiser.dtype
+        return dtype
+
+    @property
+    def default_side(self) -> int:
+        return int(self.pipe.default_sample_size * self.pipe.vae_scale_factor)
+
+    def latent_shape(self, height: int, width: int) -> tuple[int, int, int]:
+        multiple, largest = self.side_limits()
+        for name, side in [("height", height), ("width", width)]:
+            if check_integer(name, side, multiple, min(largest, LARGEST_SIDE)) % multiple:
+                raise InputError(f"{name} must be a multiple of {multiple}, not {side}.")
+        factor = self.pipe.vae_scale_factor
+        return self.denoiser.config.in_channels, height // factor, width // factor
+
+    def guides(self, guidance_scale: float) -> bool:
+        """Whether sampling at this scale has an unconditional branch."""
+        return guidance_scale > 1
+
+    def spread_weights(
+        self, weights: Tensor, valid: Tensor, prompts: Sequence[str], reading: Reading
+    ) -> Tensor:
+        """From weights of CLIP's positions to weights of all the denoiser's text positions."""
+        return weights
+
+    @abstractmethod
+    def defaults(self) -> Defaults: ...
+
+    @abstractmethod
+    def side_limits(self) -> tuple[int, int]:
+        """What an image's sides must be a multiple of, and the largest that they can be."""
+
+    @abstractmethod
+    def first_step(self, sampling: Sampling) -> tuple[Tensor, float]:
+        """The sampler's first timestep, and the factor from unit noise to the denoiser's input."""
+
+    @abstractmethod
+    def encode(
+        self, prompts: list[str], negatives: list[str] | None, guided: bool
+    ) -> list[Conditioning]:
+        """The unconditional text if `guided`, then the conditional, as sampling encodes them."""
+
+    @abstractmethod
+    def denoise(self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling) -> None:
+        """Call the denoiser as the pipeline does."""
+
+    @abstractmethod
+    def taps(self, reading: Reading) -> list[Tap]:
+        """The shallow, middle and deep attention layer."""
+
+
+def branches(encoded: Sequence[Tensor | None]) -> list[Conditioning]:
+    """Sort what a pipeline's `encode_prompt` returns into branches, unconditional first."""
+    states, negative_states, pooled, negative_pooled = encoded
+    pairs = [(negative_states, negative_pooled), (states, pooled)]
+    return [{"states": s, "pooled": p} for s, p in pairs if s is not None and p is not None]

@@ -1,0 +1,50 @@
+"""Makes a user's pipeline differentiable for a while, and hands it back as it was."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from oracle_repro.backbones.base import Backbone
+
+
+def ordinary(tensor: Tensor) -> Tensor:
+    """The same memory as a tensor made in inference mode, in a form that autograd accepts."""
+    alias = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    return alias.set_(
+        tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+    )
+
+
+@contextmanager
+def frozen(network: nn.Module) -> Iterator[None]:
+    """Without gradients for the weights, the forward pass keeps about half as much."""
+
+    def thaw(module: nn.Module, name: str) -> None:
+        getattr(module, name).requires_grad_(True)  # by name: offloading replaces parameters
+
+    with ExitStack() as undo:
+        for module in network.modules():
+            for name, weight in list(module.named_parameters(recurse=False)):
+                if weight.is_inference():
+                    undo.callback(setattr, module, name, weight)
+                    setattr(module, name, nn.Parameter(ordinary(weight), requires_grad=False))
+                elif weight.requires_grad:
+                    undo.callback(thaw, module, name)
+                    weight.requires_grad_(False)
+        yield
+
+
+@contextmanager
+def borrowed(backbone: Backbone) -> Iterator[None]:
+    """Gradients are off inside, but can be switched on whatever mode the caller is in."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        # A compiled network does not see new hooks, and cannot be stopped half way.
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        # As at the end of a pipeline call, offloaded models go back to the CPU.
+        stack.callback(backbone.pipe.maybe_free_model_hooks)
+        stack.enter_context(frozen(backbone.denoiser))
+        yield

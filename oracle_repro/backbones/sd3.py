@@ -1,0 +1,95 @@
+"""SD3 and SD3.5: a transformer with joint attention over the image, two CLIPs and T5."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from oracle_repro.backbones.base import (
+    LARGEST_SIDE,
+    Backbone,
+    Conditioning,
+    Defaults,
+    Sampling,
+    branches,
+)
+from oracle_repro.backbones.taps import Tap
+from oracle_repro.backbones.text import tokenise
+from oracle_repro.method.settings import Reading
+from oracle_repro.method.token_weights import carry_over
+
+MEDIUM = Defaults(
+    num_inference_steps=28, guidance_scale=4.5, eta=0.005, steps=2, single_step_eta=0.01
+)
+
+T5_POSITIONS = 256  # the pipeline's default; without T5 it fills them with zeros
+
+
+class SD3(Backbone):
+    pipeline_class = "StableDiffusion3Pipeline"
+    denoiser_name = "transformer"
+    half_precision = torch.bfloat16
+
+    def defaults(self) -> Defaults:
+        return MEDIUM
+
+    def side_limits(self) -> tuple[int, int]:
+        config = self.denoiser.config
+        patch = self.pipe.vae_scale_factor * config.patch_size
+        return patch, patch * (config.pos_embed_max_size or LARGEST_SIDE)
+
+    def first_step(self, sampling: Sampling) -> tuple[Tensor, float]:
+        scheduler = type(self.pipe.scheduler).from_config(self.pipe.scheduler.config)
+        # The schedule starts at σ = 1, which no shift moves, so any value of `mu` will do.
+        shift = {"mu": 1.0} if scheduler.config.get("use_dynamic_shifting") else {}
+        scheduler.set_timesteps(sampling.num_inference_steps, **shift)
+        return scheduler.timesteps[0], 1.0
+
+    def encode(
+        self, prompts: list[str], negatives: list[str] | None, guided: bool
+    ) -> list[Conditioning]:
+        return branches(
+            self.pipe.encode_prompt(
+                prompts,
+                prompt_2=None,
+                prompt_3=None,
+                negative_prompt=negatives,
+                do_classifier_free_guidance=guided,
+                max_sequence_length=T5_POSITIONS,
+            )
+        )
+
+    def denoise(self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling) -> None:
+        self.denoiser(
+            hidden_states=x,
+            timestep=timestep.expand(len(x)),
+            encoder_hidden_states=text["states"],
+            pooled_projections=text["pooled"],
+        )
+
+    def taps(self, reading: Reading) -> list[Tap]:
+        blocks = self.denoiser.transformer_blocks
+        last = len(blocks) - 1
+        taps = []
+        for index in (0, last // 2, last):
+            attn = blocks[index].attn  # `attn2`, where there is one, never sees the text
+            if reading.normalised_logits and attn.norm_q is not None:
+                query, image_keys, text_keys = attn.norm_q, attn.norm_k, attn.norm_added_k
+            else:
+                query, image_keys, text_keys = attn.to_q, attn.to_k, attn.add_k_proj
+            keys = (image_keys, text_keys) if reading.joint_softmax else (text_keys,)
+            taps.append(Tap(query, keys, attn.heads, attn.scale))
+        return taps
+
+    def spread_weights(
+        self, weights: Tensor, valid: Tensor, prompts: Sequence[str], reading: Reading
+    ) -> Tensor:
+        t5 = weights.new_zeros(len(prompts), T5_POSITIONS)
+        if reading.filler_weight is not None:
+            weights, t5 = weights.where(valid, reading.filler_weight), t5 + reading.filler_weight
+        elif self.pipe.text_encoder_3 is not None:
+            for row, prompt in enumerate(prompts):
+                source = self.clips[0].tokens(prompt)
+                target = tokenise(self.pipe.tokenizer_3, prompt, T5_POSITIONS)
+                t5[row] = carry_over(weights[row], source.spans, target.spans)
+        return torch.cat([weights, t5], dim=1)

@@ -1,0 +1,68 @@
+"""Reads attention logits with forward hooks, which leave the fused attention call alone."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from oracle_repro.errors import UnsupportedPipelineError
+
+
+@dataclass(frozen=True)
+class Tap:
+    """One attention layer, as the modules whose outputs are its queries and its keys."""
+
+    query: nn.Module
+    keys: tuple[nn.Module, ...]
+    heads: int
+    scale: float
+    zero_text_gives_zero: bool = False  # the keys are a linear map of the text, without bias
+
+    def logits(self, outputs: dict[nn.Module, Tensor]) -> Tensor:
+        """(batch, heads, image positions, keys), in float32 at least."""
+
+        def by_head(module: nn.Module) -> Tensor:
+            x = outputs[module]
+            x = x.to(torch.promote_types(x.dtype, torch.float32))
+            return x if x.ndim == 4 else x.reshape(*x.shape[:2], self.heads, -1).transpose(1, 2)
+
+        keys = torch.cat([by_head(module) for module in self.keys], dim=2)
+        return by_head(self.query) @ (self.scale * keys).mT
+
+
+def refuse_fused(denoiser: Any) -> None:
+    # `fused_projections` stays true after unfusing, so it is the processors that tell.
+    if any(type(p).__name__.startswith("Fused") for p in denoiser.attn_processors.values()):
+        raise UnsupportedPipelineError(
+            "Fused projections hide the attention's keys; call unfuse_qkv_projections() first."
+        )
+
+
+class _AllTapsRead(Exception):
+    """Ends the forward pass: nothing after the last tap can affect the objective."""
+
+
+def read_taps(forward: Callable[[], object], taps: Sequence[Tap]) -> dict[nn.Module, Tensor]:
+    """Run `forward` as far as the last tap, and return the output of each tapped module."""
+    wanted = {module for tap in taps for module in (tap.query, *tap.keys)}
+    outputs: dict[nn.Module, Tensor] = {}
+
+    def keep(module: nn.Module, inputs: Any, output: Tensor) -> None:
+        outputs[module] = output
+        if len(outputs) == len(wanted):
+            raise _AllTapsRead
+
+    # The hooks are gone before the backward pass, where checkpointing would fire them again.
+    with ExitStack() as hooks:
+        for module in wanted:
+            hooks.enter_context(module.register_forward_hook(keep))
+        try:
+            forward()
+        except _AllTapsRead:
+            return outputs
+    raise UnsupportedPipelineError(
+        "The attention processor bypasses the query and key layers; use diffusers' default one."
+    )

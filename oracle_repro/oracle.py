@@ -1,0 +1,159 @@
+"""`oracle_noise`: the method as one call on a diffusers pipeline."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oracle_repro.backbones import backbone_for
+from oracle_repro.backbones.attention import AttentionObjective
+from oracle_repro.backbones.base import Backbone
+from oracle_repro.backbones.borrow import borrowed
+from oracle_repro.backbones.inputs import (
+    as_seeds,
+    as_texts,
+    check_latents,
+    draw_noise,
+    plan_sampling,
+)
+from oracle_repro.backbones.text import warn_if_misread
+from oracle_repro.errors import InputError, NonFiniteGradientError, choose, explain_out_of_memory
+from oracle_repro.method.loop import ascend
+from oracle_repro.method.settings import READINGS, Reading, Settings
+from oracle_repro.method.sphere import UPDATES
+
+MEMORY_ADVICE = (
+    "lower the number of prompts or the height and width, use a half-precision dtype, "
+    "or turn on model offloading or gradient checkpointing"
+)
+
+
+@dataclass(frozen=True)
+class OracleNoise:
+    """Noise prepared for a prompt: `pipe(prompt, latents=noise.latents, **noise.sampling)`."""
+
+    latents: Tensor  # unit noise, in the pipeline's dtype and on its device
+    initial: Tensor  # the noise that it started from, likewise
+    token_weights: Tensor  # Eq. 5, as (batch, text positions)
+    objective: Tensor  # Eq. 12 at the start of each iteration, as (steps, batch)
+    final_objective: Tensor | None  # Eq. 12 after the last iteration, if `measure_final` was set
+    sampling: dict[str, Any]  # the pipeline keywords that the noise was prepared for
+    settings: Settings
+
+    def trace(self) -> Tensor:
+        """`objective`, followed by `final_objective` if that was measured."""
+        if self.final_objective is None:
+            return self.objective
+        return torch.cat([self.objective, self.final_objective[None]])
+
+
+def oracle_noise(
+    pipe: Any,
+    prompt: str | list[str],
+    *,
+    seed: int | Sequence[int] | None = None,
+    latents: Tensor | None = None,
+    eta: float | None = None,
+    steps: int | None = None,
+    guidance_scale: float | None = None,
+    negative_prompt: str | list[str] | None = None,
+    num_inference_steps: int | None = None,
+    height: int | None = None,
+    width: int | None = None,
+    reading: str | Reading = "paper",
+    update: str = "geodesic",
+    weighting: str = "impact",
+    cfg_aware: bool = True,
+    measure_final: bool = False,
+) -> OracleNoise:
+    """Turn initial noise along its sphere so that the denoiser attends more to the prompt.
+
+    What is not given follows §5.1 for the pipeline's model. The pipeline is left as it was found.
+
+    Args:
+        pipe: A `StableDiffusionXLPipeline` or a `StableDiffusion3Pipeline`.
+        prompt: One text, or a list with one for each sample.
+        seed: One seed for each sample, or a first seed: sample i then has `seed + i`.
+        latents: Unit noise to start from, in place of a seed.
+        eta: The angle of one step, in radians.
+        steps: The number of iterations, N.
+        guidance_scale: As sampling will use it; so too the next four.
+        negative_prompt: One text, or one for each sample.
+        num_inference_steps: Decides the sampler's first timestep.
+        height: In pixels.
+        width: In pixels.
+        reading: "paper" keeps to the text; "released" to the code that appears to be its authors'.
+        update: "geodesic" (Eq. 14), "euclidean" (a straight step as long) or "euclidean-raw".
+        weighting: "impact" (Eq. 4, 5) or "uniform".
+        cfg_aware: False leaves guidance out of the objective.
+        measure_final: Spend one more forward pass on the objective of the result.
+    """
+    backbone = backbone_for(pipe)
+    prompts = as_texts("prompt", prompt)
+    negatives: list[str] = []
+    if negative_prompt is not None:
+        negatives = as_texts("negative_prompt", negative_prompt, len(prompts))
+        negative_prompt = negatives[0] if isinstance(prompt, str) else negatives
+    sampling = plan_sampling(
+        backbone,
+        num_inference_steps=num_inference_steps,
+        guidance_scale=guidance_scale,
+        height=height,
+        width=width,
+        negative_prompt=negative_prompt,
+    )
+    defaults = backbone.defaults()
+    settings = Settings(
+        eta=defaults.eta if eta is None else eta,
+        steps=defaults.steps if steps is None else steps,
+        reading=reading if isinstance(reading, Reading) else choose("reading", reading, READINGS),
+        update=update,
+        weighting=weighting,
+        cfg_aware=cfg_aware,
+    )
+    if seed is not None and latents is not None:
+        raise InputError("Give either a seed or latents to start from, not both.")
+    for text in dict.fromkeys(prompts + negatives):
+        warn_if_misread(backbone.clips, text, stacklevel=2)
+
+    with explain_out_of_memory("optimising the noise", MEMORY_ADVICE), borrowed(backbone):
+        shape = backbone.latent_shape(sampling.height, sampling.width)
+        if latents is None:
+            initial, _ = draw_noise(as_seeds(seed, len(prompts)), shape)
+        else:
+            initial = check_latents(latents, len(prompts), shape, sampling)
+        # In half precision, rounding is as large as a step of 0.005.
+        initial = initial.to(torch.promote_types(backbone.dtype, torch.float32)).to(backbone.device)
+        objective = AttentionObjective(backbone, prompts, sampling, settings)
+        try:
+            z, trace = ascend(objective, initial, UPDATES[update], settings.eta, settings.steps)
+            result = z.to(backbone.dtype, copy=True)
+            if not result.isfinite().all():
+                raise NonFiniteGradientError("The result is not finite")
+        except NonFiniteGradientError as error:
+            cause = non_finite_cause(backbone, objective, settings)
+            raise NonFiniteGradientError(f"{error}: {cause}.") from None
+        return OracleNoise(
+            latents=result,
+            initial=initial.to(backbone.dtype),
+            token_weights=objective.token_weights,
+            objective=trace,
+            final_objective=objective(z) if measure_final else None,
+            sampling=asdict(sampling),
+            settings=settings,
+        )
+
+
+def non_finite_cause(backbone: Backbone, objective: AttentionObjective, settings: Settings) -> str:
+    if not all(x.isfinite().all() for x in (objective.token_weights, *objective.text.values())):
+        return "the text encoders give NaN or infinity, so check their weights and their dtype"
+    for name, weight in backbone.denoiser.named_parameters():
+        if not weight.is_meta and not weight.isfinite().all():
+            return f"the denoiser's weight {name} holds NaN or infinity, so load the model again"
+    if settings.update != "geodesic":
+        return "Euclidean steps can grow without bound, so lower eta"
+    if backbone.dtype == torch.float16:
+        return "the denoiser overflowed in float16, so load it in bfloat16 or float32"
+    return f"the denoiser overflowed in {backbone.dtype}, so check its weights and any adapters"

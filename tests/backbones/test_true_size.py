@@ -1,0 +1,97 @@
+"""The true architectures: their operations counted without weights, and one run with them."""
+
+import json
+import math
+import time
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from oracle_repro import oracle_noise
+from oracle_repro.backbones import attention, backbone_for
+from oracle_repro.backbones.borrow import borrowed
+from oracle_repro.backbones.inputs import plan_sampling
+from oracle_repro.method.loop import value_and_gradient
+from oracle_repro.method.settings import READINGS, Settings
+from tests.support.measures import PROMPT, angle
+from tests.support.pipelines import NAMES, build, denoiser
+
+
+def weightless(name):
+    with torch.device("meta"):
+        return build(name, full=True)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_these_are_the_published_configurations(data, name):
+    pipe = weightless(name)
+    paths = sorted((data / "model-configs" / name).glob("*/*config.json"))
+    paths = [path for path in paths if not path.parent.name.startswith("tokenizer")]
+    assert len(paths) >= 5
+    # Stamps, settings of other schedulers, and settings of T5's absent decoder.
+    unused = {"architectures", "torch_dtype", "transformers_version", "dropout", "clip_sample"}
+    unused |= {"sample_max_value", "set_alpha_to_one", "skip_prk_steps", "interpolation_type"}
+    unused |= {"decoder_start_token_id", "is_encoder_decoder", "num_decoder_layers"}
+    unused |= {"output_past", "tie_word_embeddings", "use_cache"}
+    for path in paths:
+        component = getattr(pipe, path.parent.name)
+        published = json.loads(path.read_text())
+        assert published.get("_class_name", type(component).__name__) == type(component).__name__
+        for key, value in published.items():
+            if not key.startswith("_") and key not in unused:
+                assert (getattr(component.config, key) or None) == (value or None), (path, key)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"), [("sdxl", 2_567_463_684), ("sd3.5-medium", 2_243_171_520)]
+)
+def test_parameter_counts(name, parameters):
+    assert denoiser(weightless(name)).num_parameters() == parameters
+
+
+def test_an_sdxl_iteration_at_1024_takes_at_most_6_8_tflop(monkeypatch):
+    # Tensors without values cannot go through Eq. 4 or the test for zeros, so the text is given.
+    backbone = backbone_for(weightless("sdxl"))
+    zeros = {"states": torch.zeros(1, 77, 2048), "pooled": torch.zeros(1, 1280, device="meta")}
+    text = {name: x.to("meta") for name, x in zeros.items()}
+    monkeypatch.setattr(backbone, "encode", lambda *_: [zeros, text])
+    monkeypatch.setattr(attention, "weigh_tokens", lambda *_: torch.ones(1, 77, device="meta"))
+
+    with borrowed(backbone):
+        settings = Settings(eta=0.005, steps=1, reading=READINGS["paper"])
+        sampling = plan_sampling(backbone)
+        objective = attention.AttentionObjective(backbone, [PROMPT], sampling, settings)
+        with FlopCounterMode(display=False) as counter:
+            value_and_gradient(objective, torch.empty(1, 4, 128, 128, device="meta"))
+    tflop = counter.get_total_flops() / 1e12
+    print(f"{tflop:.2f} TFLOP")
+    assert (sampling.height, sampling.guidance_scale) == (1024, 7.5)
+    assert 6 < tflop <= 6.8
+
+
+@pytest.mark.skipif("not config.getoption('full_size')", reason="needs --full-size and 22 GB")
+@pytest.mark.parametrize(("name", "side"), [("sdxl", 1024), ("sd3.5-medium", 512)])
+def test_full_size_with_random_weights(name, side):
+    pipe = build(name, full=True)
+    denoiser(pipe).enable_gradient_checkpointing()  # float32 activations would not fit
+    for reading in READINGS:
+        started = time.perf_counter()
+        size = {"height": side, "width": side}
+        noise = oracle_noise(
+            pipe, PROMPT, seed=0, steps=1, reading=reading, measure_final=True, **size
+        )
+        before, after = noise.trace().flatten().tolist()
+        seconds = time.perf_counter() - started
+        print(f"{name}, {side}², {reading}: {before:.1f} to {after:.1f} in {seconds:.0f} s")
+        assert after > before
+        assert angle(noise.latents, noise.initial).item() == pytest.approx(0.005, rel=1e-3)
+        assert math.isclose(
+            noise.latents.double().norm(), noise.initial.double().norm(), rel_tol=1e-6
+        )
+
+    pipe.vae.enable_tiling()
+    call = size | {"num_inference_steps": 1, "guidance_scale": 1.0, "output_type": "pt"}
+    image = pipe(PROMPT, latents=noise.latents, **call).images
+    assert image.shape == (1, 3, side, side)
+    assert image.isfinite().all()
