@@ -1,13 +1,16 @@
 """Loads a pipeline by name, hub id or folder."""
 
+import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 
 from oracle_repro.backbones import family_of
@@ -21,6 +24,7 @@ from oracle_repro.errors import (
 )
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+INDEX = "model_index.json"
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 
 
@@ -41,39 +45,42 @@ def pick_variant(model: Model, dtype: torch.dtype) -> str | None:
     return "fp16" if model.has_fp16_files and dtype == torch.float16 else None
 
 
-def check_source(source: str) -> None:
+def find_index(source: str, options: dict[str, Any]) -> Path:
+    """The model's `model_index.json`, from its folder or from the hub."""
     if source and Path(source).is_dir():
-        if not Path(source, "model_index.json").is_file():
+        if not Path(source, INDEX).is_file():
             raise ModelUnavailableError(
-                f"The folder {source} has no model_index.json; give the top of a diffusers folder."
+                f"The folder {source} has no {INDEX}; give the top of a diffusers folder."
             )
-    elif Path(source).is_file():
+        return Path(source, INDEX)
+    if Path(source).is_file():
         raise ModelUnavailableError(
             f"{source} is a file; give a diffusers folder, which `save_pretrained` writes."
         )
-    elif source.count("/") != 1 or source.startswith(("/", ".")):
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
         raise ModelUnavailableError(
             f"{source!r} is not a folder, a hub id (owner/name) or one of {', '.join(MODELS)}."
         )
-
-
-@contextmanager
-def explain_unavailable(source: str) -> Iterator[None]:
     try:
-        yield
-    except OracleError:
-        raise
-    except (OSError, ValueError, HfHubHTTPError, SafetensorError) as error:
-        if Path(source).is_dir():
-            reason = " ".join(str(error).split()).rstrip(".")
-            raise ModelUnavailableError(
-                f"The model in {source} does not load: {reason}."
-            ) from error
+        hub_options = {key: options[key] for key in HUB_OPTIONS if key in options}
+        return Path(hf_hub_download(source, INDEX, **hub_options))
+    except (OSError, ValueError, EntryNotFoundError) as error:
         raise ModelUnavailableError(
             f"Cannot get {source} from the hub: check the name and the connection, and if it is "
             f"gated accept its licence at https://huggingface.co/{source} and log in with "
             "`hf auth login`, or give the folder of a local copy instead."
         ) from error
+
+
+@contextmanager
+def explain_damage(source: str) -> Iterator[None]:
+    try:
+        yield
+    except OracleError:
+        raise
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise ModelUnavailableError(f"The model {source} does not load: {reason}.") from error
 
 
 def load_pipeline(
@@ -94,7 +101,6 @@ def load_pipeline(
         options: Passed on to `from_pretrained`, such as `text_encoder_3=None`.
     """
     model = find_model(name if isinstance(name, str) else str(Path(name).absolute()))
-    check_source(model.source)
     device = pick_device(device)
     if isinstance(dtype, str):
         dtype = choose("dtype", dtype, DTYPES)
@@ -106,11 +112,10 @@ def load_pipeline(
     with (
         torch.inference_mode(False),
         explain_out_of_memory(f"loading {name}", advice),
-        explain_unavailable(model.source),
+        explain_damage(model.source),
     ):
         # The index alone tells an unsupported model, before gigabytes are downloaded.
-        hub_options = {key: options[key] for key in HUB_OPTIONS if key in options}
-        index = DiffusionPipeline.load_config(model.source, **hub_options)
+        index = json.loads(find_index(model.source, options).read_bytes())
         family = family_of(str(index.get("_class_name")))
         if dtype is None:
             full = model.miniature or device.type == "cpu"
