@@ -1,0 +1,1 @@
+"""Seeded training of the shipped networks, one module a network."""

@@ -1,0 +1,46 @@
+"""Trains the networks in order and saves them as they are shipped."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from oracle_repro.miniature.training import clip, sdxl, vae
+from oracle_repro.miniature.training.loop import Recipe
+from oracle_repro.miniature.training.tokenizer import END, build_tokenizer
+
+log = logging.getLogger(__name__)
+
+
+def halve_files(folder: Path) -> None:
+    """Store the weights in float16. The configurations still ask for float32 when they load."""
+    for path in folder.rglob("*.safetensors"):
+        tensors = {name: tensor.half() for name, tensor in load_file(path).items()}
+        save_file(tensors, path, metadata={"format": "pt"})
+
+
+def train_all(out: Path, seed: int = 0, steps: int | None = None) -> Path:
+    """Train into `out`, resuming from its checkpoints, and return the folder of weights.
+
+    `steps` replaces every network's own number of steps, for a quick trial.
+    """
+
+    def stage(name: str, recipe: Recipe) -> tuple[Recipe, Path]:
+        log.info("training the %s", name)
+        recipe = replace(recipe, seed=seed, steps=steps or recipe.steps)
+        return recipe, out / "checkpoints" / f"{name.lower()}.pt"
+
+    autoencoder = vae.train(*stage("VAE", vae.RECIPE))
+    model, narrow = clip.train(*stage("CLIP", clip.RECIPE))
+    for network in (autoencoder, model, narrow):
+        network.half().float()  # the UNet must learn from the rounded weights that are shipped
+    pipe = sdxl.train(*stage("UNet", sdxl.RECIPE), autoencoder, model, narrow)
+
+    weights = out / "weights"
+    pipe.save_pretrained(weights / "mini-sdxl")
+    model.save_pretrained(weights / "mini-clip")
+    build_tokenizer(END).save_pretrained(weights / "mini-clip")
+    narrow.save_pretrained(weights / "mini-clip" / "narrow")
+    halve_files(weights)
+    return weights

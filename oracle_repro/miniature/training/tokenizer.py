@@ -1,0 +1,33 @@
+"""A CLIP tokenizer in which each word of the world is one token, and any other text is bytes."""
+
+from tokenizers import models, pre_tokenizers
+from transformers import CLIPTokenizer
+
+from oracle_repro.miniature.language import WORDS
+
+START, END, WORD_END = "<|startoftext|>", "<|endoftext|>", "</w>"
+
+
+def build_tokenizer(pad_token: str) -> CLIPTokenizer:
+    """The vocabulary keeps CLIP's order: "!" is id 0, and the end token is the largest id."""
+    symbols = sorted(pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {s: i for i, s in enumerate(symbols + [s + WORD_END for s in symbols])}
+    merges: list[tuple[str, str]] = []
+    for word in WORDS:
+        # A new merge ranks below all earlier ones, so it cannot break up an earlier word.
+        while (
+            len(
+                pieces := models.BPE(vocabulary, merges, end_of_word_suffix=WORD_END).tokenize(word)
+            )
+            > 1
+        ):
+            merges.append((pieces[0].value, pieces[1].value))
+            vocabulary.setdefault("".join(merges[-1]), len(vocabulary))
+    vocabulary |= {START: len(vocabulary), END: len(vocabulary) + 1}
+    return CLIPTokenizer(
+        vocab=vocabulary,
+        merges=merges,
+        pad_token=pad_token,
+        model_max_length=77,
+        known_words=list(WORDS),  # saved with the tokenizer; `oracle_noise` warns about others
+    )
