@@ -1,0 +1,1 @@
+"""The engine behind every table: definitions, runner, statistics, verdicts and output."""

@@ -1,0 +1,52 @@
+"""Means with 95% intervals that resample prompts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+RESAMPLES = 10_000
+TAIL = 0.025
+
+Scores = NDArray[np.float64]  # (prompts, seeds)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float] | None  # None: a stratum has too few prompts to resample
+    n: int
+
+
+def estimate(strata: Sequence[Scores], bounds: tuple[float, float] | None = None) -> Estimate:
+    """The unweighted mean of the strata's means, as in GenEval's overall score.
+
+    A prompt's seeds are resampled together, and each stratum on its own. `bounds` is the range
+    that a single score can take.
+    """
+    means = [stratum.mean(axis=1) for stratum in strata]
+    value = float(np.mean([m.mean() for m in means]))
+    n = sum(stratum.size for stratum in strata)
+    if any(len(m) < 2 for m in means):
+        return Estimate(value, None, n)
+
+    if bounds and all(np.ptp(m) == 0 for m in means):
+        # Resampling would claim certainty. Allow instead for the largest share of different
+        # samples that n draws can all miss (the Clopper–Pearson limit).
+        unseen = 1 - TAIL ** (1 / n)
+        low, high = (value + unseen * (bound - value) for bound in bounds)
+        return Estimate(value, (low, high), n)
+
+    rng = np.random.default_rng(0)
+    resampled = np.mean([rng.choice(m, (RESAMPLES, len(m))).mean(axis=1) for m in means], axis=0)
+    low, high = np.quantile(resampled, [tail := widened_tail(means), 1 - tail]).tolist()
+    return Estimate(value, (low, high), n)
+
+
+def widened_tail(means: Sequence[Scores]) -> float:
+    """Plain percentiles are too narrow for few prompts. These match Student's t on normal data."""
+    prompts = sum(len(m) for m in means)
+    freedom = prompts - len(means)
+    return float(stats.norm.cdf(np.sqrt(prompts / freedom) * stats.t.ppf(TAIL, freedom)))
