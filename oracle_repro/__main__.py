@@ -1,0 +1,3 @@
+from oracle_repro.cli import app
+
+app(prog_name="oracle-repro")

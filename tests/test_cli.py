@@ -1,0 +1,124 @@
+"""The `oracle-repro` command."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from oracle_repro import oracle_noise
+from oracle_repro.cli import app
+from oracle_repro.experiments.methods import METHODS
+from tests.support.commands import python
+
+QUICK = ["--num-inference-steps=2", "--steps=1"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def generate(*arguments):
+    result = run("generate", *arguments)
+    assert result.exit_code == 0, result.output
+    folder = Path(result.stdout.strip()).parent
+    return result, folder, json.loads((folder / "run.json").read_text(encoding="utf-8"))
+
+
+def test_generate_writes_what_the_python_interface_gives(mini, tmp_path):
+    prompt = "a red circle and a blue square"
+    result, folder, record = generate(prompt, "--seed=3", "--device=cpu", "--out", tmp_path)
+    noise = oracle_noise(mini, prompt, seed=3)
+    for name, latents in [("gaussian", noise.initial), ("oracle", noise.latents)]:
+        (expected,) = mini(prompt, latents=latents, guidance_scale=7.5).images
+        assert np.array_equal(Image.open(folder / f"{name}.png"), expected)
+    assert record["tokens"] == prompt.split()
+    assert record["token_weights"] == noise.token_weights[0, 1:8].tolist()
+    assert record["objective"][:-1] == noise.objective[:, 0].tolist()
+    assert "miniature" in record["note"]
+    assert "miniature" in result.stderr
+    assert Image.open(folder / "comparison.png").width > 1000
+
+
+def test_each_method_gives_a_different_trace_and_overwrites_nothing(tmp_path):
+    common = ["a red circle", "--num-inference-steps=2", "--out", tmp_path]
+    runs = [generate(*common, "--method", method) for method in METHODS]
+    assert len({folder for _, folder, _ in runs}) == len(METHODS)
+    assert len({tuple(record["objective"]) for _, _, record in runs}) == len(METHODS)
+
+
+@pytest.mark.filterwarnings("default::oracle_repro.errors.PromptWarning")
+@pytest.mark.parametrize(
+    "prompt", ["../../$x^$ [/b] <b>!", "猫" * 300, ""], ids=["marks", "long", "empty"]
+)
+def test_any_prompt_stays_text(tmp_path, prompt):
+    result, folder, record = generate(prompt, *QUICK, "--out", tmp_path)
+    assert folder.parent == tmp_path
+    assert record["prompt"] == prompt
+    assert ("Warning: This model never learned" in result.stderr) == bool(prompt)
+
+
+def test_table_as_json():
+    result = run("table", 4, "--mini", "--limit=12", "--seeds=1", "--json")
+    report = json.loads(result.stdout)
+    assert (report["scale"], report["partial"]) == ("mini", True)
+    promised = {"model", "prompts", "method", "metric", "value", "interval", "n", "expected"}
+    for cell in report["cells"] + report["gains"]:
+        assert promised <= cell.keys()
+        assert cell["interval"][0] <= cell["value"] <= cell["interval"][1]
+        assert cell["verdict"] == "inconclusive"
+    levels = {(cell["method"], cell["metric"]): cell["value"] for cell in report["cells"]}
+    assert len(levels) == 14
+    for gain in report["gains"][:-1]:
+        difference = levels["oracle", gain["metric"]] - levels["gaussian", gain["metric"]]
+        assert gain["value"] == pytest.approx(difference)
+
+
+def test_a_cut_down_table_says_what_it_is():
+    result = run("table", 4, "--mini", "--limit=2", "--seeds=1")
+    assert result.stdout.count("not run") == 4
+    for words in ("partial", "in miniature", "too few", "not measured here"):
+        assert words in " ".join(result.stdout.split())
+    assert "100%" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("table 9 --mini", "no Table 9"),
+        ("table 4", "pass --mini"),
+        ("table 4 --mini --limit 0", "limit must be"),
+        ("table 4 --mini --seeds -1", "seeds must be"),
+        ("generate ring --model sdxl --eta 3", "eta, an angle"),
+        ("generate ring --model sdxl --steps -1", "steps must be"),
+        ("generate ring --model sdxl --method magic", "no method 'magic'"),
+        ("generate ring --model sd1.5", "not a folder, a hub id"),
+        ("generate ring --height 60", "multiple of 8"),
+        ("generate ring --out taken", "Cannot write in taken"),
+        ("train --steps 0", "steps must be"),
+    ],
+)
+def test_bad_input_gets_one_line_and_a_failing_exit(tmp_path, monkeypatch, command, message):
+    monkeypatch.chdir(tmp_path)
+    Path("taken").write_text("a file")
+    result = run(*command.split())
+    assert (result.exit_code, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "absent"),
+    [
+        (["-m", "oracle_repro", "--help"], "torch"),
+        (["-c", "from oracle_repro import load_pipeline, oracle_noise"], "diffusers"),
+    ],
+)
+def test_heavy_libraries_load_only_when_needed(arguments, absent):
+    result = python("-X", "importtime", *arguments)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0
+    assert "oracle_repro" in imported
+    assert absent not in imported
