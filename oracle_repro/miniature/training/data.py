@@ -19,6 +19,9 @@ class Example:
     figures: list[Figure]
 
 
+EMPTY = Example(Request("empty", ()), "", [])
+
+
 def draw_examples(count: int, rng: random.Random) -> list[Example]:
     requests = [random_request(rng) for _ in range(count)]
     return [Example(r, r.text(rng.choice(OPENINGS)), random_scene(r, rng)) for r in requests]

@@ -15,7 +15,7 @@ from torch.nn import functional
 from transformers import CLIPModel, CLIPTextModel, CLIPTextModelWithProjection
 
 from oracle_repro.miniature.scenes import CELL, IMAGE_SIZE
-from oracle_repro.miniature.training.data import draw_examples, pixels
+from oracle_repro.miniature.training.data import EMPTY, draw_examples, pixels
 from oracle_repro.miniature.training.loop import Recipe, fit
 from oracle_repro.miniature.training.tokenizer import END, build_tokenizer
 
@@ -23,6 +23,9 @@ RECIPE = Recipe(steps=6000, batch_size=32, learning_rate=3e-3)
 
 EXAMPLES_PER_STEP = 8  # the pool is encoded once, and each example is then seen about four times
 TEXT_DROPOUT = 0.1
+# Guidance pushes away from the unconditional scenes. Were they all as crowded as the captioned
+# ones, it would erase a lone shape, so this share of them is empty.
+EMPTY_SHARE = 0.4
 # Without its pooled summary the UNet has to read the words, through the attention under study.
 POOLED_DROPOUT = 0.5
 
@@ -74,6 +77,12 @@ def assemble(
 
 
 @torch.no_grad()
+def encode(vae: AutoencoderKL, images: Tensor) -> Tensor:
+    latents: Tensor = vae.encode(images).latent_dist.mean * vae.config.scaling_factor
+    return latents
+
+
+@torch.no_grad()
 def encode_pool(
     pipe: StableDiffusionXLPipeline, count: int, rng: random.Random
 ) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -85,8 +94,7 @@ def encode_pool(
         if new := sorted({example.text for example in examples} - texts.keys()):
             states, _, pooled, _ = pipe.encode_prompt(new, do_classifier_free_guidance=False)
             texts |= dict(zip(new, zip(states, pooled, strict=True), strict=True))
-        latents = pipe.vae.encode(pixels(examples)).latent_dist.mean
-        latents = latents * pipe.vae.config.scaling_factor
+        latents = encode(pipe.vae, pixels(examples))
         pool += [(z, *texts[e.text]) for z, e in zip(latents, examples, strict=True)]
     return pool
 
@@ -103,6 +111,7 @@ def train(
     unet = pipe.unet.to(memory_format=torch.channels_last)
     n = recipe.batch_size
     pool = encode_pool(pipe, max(n, EXAMPLES_PER_STEP * recipe.steps), random.Random(recipe.seed))
+    empty = encode(pipe.vae, pixels([EMPTY]))
     time_ids = torch.tensor([IMAGE_SIZE, IMAGE_SIZE, 0.0, 0, IMAGE_SIZE, IMAGE_SIZE]).repeat(n, 1)
 
     def loss(rng: random.Random) -> Tensor:
@@ -111,6 +120,7 @@ def train(
         )
         # SDXL's unconditional text is all zeros.
         has_text = torch.rand(n, 1) > TEXT_DROPOUT
+        clean = clean.where((has_text | (torch.rand(n, 1) > EMPTY_SHARE))[..., None, None], empty)
         states = states * has_text[..., None]
         pooled = pooled * has_text * (torch.rand(n, 1) > POOLED_DROPOUT)
         # One timestep from each of n strata, crowded towards high noise, where layout is decided.
