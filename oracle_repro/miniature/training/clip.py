@@ -1,5 +1,6 @@
 """The small CLIP: one image tower and, as SDXL needs two text encoders, two text towers."""
 
+import math
 import random
 from collections.abc import Sequence
 from itertools import product
@@ -68,6 +69,13 @@ def text_config(vocabulary: int, width: int, activation: str) -> CLIPTextConfig:
     )
 
 
+@torch.no_grad()
+def lay_out_positions(table: Tensor) -> None:
+    """Start each patch's position as a map of its x and y. From random ones, sides go unlearned."""
+    axis = torch.linspace(-1, 1, math.isqrt(len(table) - 1))
+    table[1:] += 0.3 * torch.cartesian_prod(axis, axis) @ torch.randn(2, table.shape[1])
+
+
 def train(recipe: Recipe, checkpoint: Path) -> tuple[CLIPModel, CLIPTextModelWithProjection]:
     """The CLIP, whose text tower stands in for CLIP-G, and a narrower tower for CLIP-L."""
     torch.manual_seed(recipe.seed)
@@ -82,6 +90,7 @@ def train(recipe: Recipe, checkpoint: Path) -> tuple[CLIPModel, CLIPTextModelWit
     }
     text = text_config(len(tokenizer), 64, "gelu").to_dict()
     clip = CLIPModel(CLIPConfig(text_config=text, vision_config=vision, projection_dim=EMBEDDING))
+    lay_out_positions(clip.vision_model.embeddings.position_embedding.weight)
     narrow = CLIPTextModelWithProjection(text_config(len(tokenizer), 32, "quick_gelu"))
     # Contrast alone is slow to tie a colour or a side to its shape, so each tower also has to
     # state the facts through a linear head, which is thrown away afterwards.
