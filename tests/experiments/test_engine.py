@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from oracle_repro import load_pipeline
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.inputs import plan_sampling
 from oracle_repro.experiments.cells import claim_keys, make_cells
@@ -90,13 +91,15 @@ def test_a_method_that_does_nothing_is_paired_exactly_and_fails_its_claim(mini, 
     assert with_verdict(objective, load_stored(4), MINI, partial=False).verdict == "not reproduced"
 
 
-def test_batch_size_and_order_do_not_matter(mini):
+def test_batch_size_and_order_do_not_matter():
+    # Ten steps can amplify rounding 10,000-fold, which in float32 would hide a real difference.
+    mini = load_pipeline("mini-sdxl", device="cpu", dtype=torch.float64)
     protocol = replace(MINI, seeds=1)
     together = run_pairs(mini, protocol, ["oracle"], PROMPTS[:3])
     apart = list(run_pairs(mini, replace(protocol, batch_size=1), ["oracle"], PROMPTS[2::-1]))
     for a, b in zip(together, apart[::-1], strict=True):
         assert (a.seed, a.scores) == (b.seed, b.scores)
-        assert a.objective_gains == pytest.approx(b.objective_gains, abs=0.01)
+        assert a.objective_gains == pytest.approx(b.objective_gains, abs=1e-6)
 
 
 def test_an_ancestral_sampler_draws_what_the_seed_would_have_drawn(narrow):
