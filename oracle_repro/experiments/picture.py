@@ -23,7 +23,7 @@ STYLE: Any = {
 
 
 def draw_weights(axes: Axes, tokens: Sequence[str], weights: Sequence[float]) -> None:
-    crowded = sum(map(len, tokens)) > 20
+    crowded = len(tokens) * max(map(len, tokens), default=0) > 45
     axes.bar(range(len(tokens)), weights, color=INK)
     axes.set_xticks(range(len(tokens)), tokens, rotation=90 if crowded else 0)
     axes.tick_params(axis="x", labelsize=min(10, 400 / max(len(tokens), 1)))
