@@ -1,6 +1,7 @@
 """Loads a pipeline by name, hub id or folder."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -23,7 +24,9 @@ from oracle_repro.errors import (
     explain_out_of_memory,
 )
 
-DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+DTYPES: dict[str, torch.dtype] = {
+    name: getattr(torch, name) for name in ("float32", "float16", "bfloat16", "float64")
+}
 INDEX = "model_index.json"
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 
@@ -32,16 +35,25 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     if device is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
-        return torch.empty(0, device=device).device
+        probe = torch.zeros(1, device=device)
+        probe.item()  # the meta device takes tensors too, but holds no values
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"This machine has no device {str(device)!r}; try 'cpu'.") from error
+    return probe.device
+
+
+def check_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+    if dtype is None:
+        return None
+    return choose("dtype", str(dtype).removeprefix("torch."), DTYPES)
 
 
 def pick_variant(model: Model, dtype: torch.dtype) -> str | None:
     folder = Path(model.source)
     if folder.is_dir():  # a download for float16 holds only the files of that variant
-        plain = any(folder.glob("*/diffusion_pytorch_model.safetensors"))
-        return "fp16" if any(folder.glob("*/*.fp16*.safetensors")) and not plain else None
+        files = list(folder.glob("*/*.safetensors"))
+        plain = {file.parent for file in files if ".fp16" not in file.name}
+        return "fp16" if any(file.parent not in plain for file in files) else None
     return "fp16" if model.has_fp16_files and dtype == torch.float16 else None
 
 
@@ -72,13 +84,27 @@ def find_index(source: str, options: dict[str, Any]) -> Path:
         ) from error
 
 
+def check_tokenizers(pipe: Any) -> None:
+    """Without its files a tokenizer still loads, with no words or with no limit on length."""
+    for suffix in ("", "_2", "_3"):
+        tokenizer, encoder = (
+            getattr(pipe, n + suffix, None) for n in ("tokenizer", "text_encoder")
+        )
+        if tokenizer is None or encoder is None:
+            continue
+        positions = getattr(encoder.config, "max_position_embeddings", math.inf)
+        words = len(tokenizer) - len(tokenizer.all_special_ids)
+        if words < 2 or tokenizer.model_max_length > positions:
+            raise ValueError(f"files are missing from its tokenizer{suffix} folder")
+
+
 @contextmanager
 def explain_damage(source: str) -> Iterator[None]:
     try:
         yield
     except OracleError:
         raise
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         raise ModelUnavailableError(f"The model {source} does not load: {reason}.") from error
 
@@ -100,10 +126,11 @@ def load_pipeline(
         offload: Keep each network on the CPU until it is called, to fit a smaller GPU.
         options: Passed on to `from_pretrained`, such as `text_encoder_3=None`.
     """
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"The model must be a name, a hub id or a folder, not {name!r}.")
     model = find_model(name if isinstance(name, str) else str(Path(name).absolute()))
     device = pick_device(device)
-    if isinstance(dtype, str):
-        dtype = choose("dtype", dtype, DTYPES)
+    dtype = check_dtype(options.pop("torch_dtype", dtype))  # diffusers takes either name
     options = {"revision": model.revision} | options
 
     from diffusers import DiffusionPipeline
@@ -111,8 +138,8 @@ def load_pipeline(
     advice = "pass offload=True (--offload) or a half-precision dtype"
     with (
         torch.inference_mode(False),
-        explain_out_of_memory(f"loading {name}", advice),
         explain_damage(model.source),
+        explain_out_of_memory(f"loading {name}", advice),
     ):
         # The index alone tells an unsupported model, before gigabytes are downloaded.
         index = json.loads(find_index(model.source, options).read_bytes())
@@ -122,6 +149,7 @@ def load_pipeline(
             dtype = torch.float32 if full else family.half_precision
         options = family.load_options | {"variant": pick_variant(model, dtype)} | options
         pipe = DiffusionPipeline.from_pretrained(model.source, dtype=dtype, **options)
+        check_tokenizers(pipe)
         if offload and device.type != "cpu":
             pipe.enable_model_cpu_offload(device=device)
             return pipe

@@ -87,9 +87,11 @@ def test_a_model_that_is_out_of_reach(tmp_path):
         load_pipeline("sdxl-turbo", local_files_only=True, cache_dir=tmp_path)
 
 
-def test_a_folder_with_only_the_float16_files(folders, tmp_path):
-    plain = shutil.ignore_patterns("*model.safetensors")
-    folder = shutil.copytree(folders["sdxl"], tmp_path / "half", ignore=plain)
+@pytest.mark.parametrize("halved", ["*", "text_encoder*"])
+def test_a_folder_whose_parts_have_only_the_float16_files(folders, tmp_path, halved):
+    folder = shutil.copytree(folders["sdxl"], tmp_path / "half")
+    for plain in list(folder.glob(f"{halved}/*model.safetensors")):
+        plain.unlink()
     pipe = load_pipeline(str(folder), device="cpu")
     assert {pipe.unet.dtype, pipe.text_encoder_2.dtype} == {torch.float32}
 
@@ -137,7 +139,38 @@ def test_a_half_copied_file(tmp_path, file):
         load_pipeline(folder)
 
 
-@pytest.mark.parametrize("keywords", [{"device": "cuda:99"}, {"device": "gpu"}, {"dtype": "int8"}])
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("sdxl", "tokenizer/tokenizer.json"),
+        ("sdxl", "tokenizer_2/tokenizer_config.json"),
+        ("sdxl", "unet/*.safetensors"),
+        ("sd3.5-medium", "tokenizer_3/tokenizer.json"),
+    ],
+)
+def test_a_missing_file(folders, tmp_path, name, files):
+    folder = shutil.copytree(folders[name], tmp_path / "copy")
+    for file in list(folder.glob(files)):
+        file.unlink()
+    with pytest.raises(ModelUnavailableError, match="does not load"):
+        load_pipeline(folder)
+
+
+def test_weights_of_another_network(tmp_path):
+    folder = shutil.copytree(WEIGHTS / "mini-sdxl", tmp_path / "copy")
+    shutil.copy(folder / "text_encoder_2" / "model.safetensors", folder / "text_encoder")
+    with pytest.raises(ModelUnavailableError, match="does not load"):
+        load_pipeline(folder)
+
+
+def test_diffusers_older_name_for_dtype():
+    assert load_pipeline("mini-sdxl", torch_dtype=torch.float16).unet.dtype == torch.float16
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{"device": "cuda:99"}, {"device": "gpu"}, {"device": "meta"}, {"dtype": torch.int8}],
+)
 def test_a_device_or_dtype_that_does_not_exist(keywords):
     with pytest.raises(InputError, match=next(iter(keywords))):
         load_pipeline("mini-sdxl", **keywords)
