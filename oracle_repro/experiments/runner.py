@@ -27,7 +27,8 @@ class Pair:
 def seed_for(prompt: Prompt, repeat: int) -> int:
     """Each prompt has its own seeds. Shared noise would tie prompts together, and the intervals
     take them to be independent."""
-    return int.from_bytes(hashlib.sha256(f"{repeat} {prompt.text}".encode()).digest()[:7])
+    # torch's generator reads only 32 bits of a seed.
+    return int.from_bytes(hashlib.sha256(f"{repeat} {prompt.text}".encode()).digest()[:4])
 
 
 def run_batch(

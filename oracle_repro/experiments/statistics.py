@@ -9,6 +9,7 @@ from scipy import stats
 
 RESAMPLES = 10_000
 TAIL = 0.025
+LEAST_FREEDOM = 9  # with fewer degrees of freedom, resampling misses more often than it claims
 
 Scores = NDArray[np.float64]  # (prompts, seeds)
 
@@ -16,7 +17,7 @@ Scores = NDArray[np.float64]  # (prompts, seeds)
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    interval: tuple[float, float] | None  # None: a stratum has too few prompts to resample
+    interval: tuple[float, float] | None  # None: too few prompts, and no bounds to fall back on
     n: int
 
 
@@ -29,8 +30,9 @@ def estimate(strata: Sequence[Scores], bounds: tuple[float, float] | None = None
     means = [stratum.mean(axis=1) for stratum in strata]
     value = float(np.mean([m.mean() for m in means]))
     n = sum(stratum.size for stratum in strata)
-    if any(len(m) < 2 for m in means):
-        return Estimate(value, None, n)
+    fewest = min(len(m) for m in means)
+    if fewest < 2 or sum(len(m) - 1 for m in means) < LEAST_FREEDOM:
+        return Estimate(value, bounds and clopper_pearson(value, fewest * len(means), bounds), n)
 
     if bounds and all(np.ptp(m) == 0 for m in means):
         # Resampling would claim certainty. Allow instead for the largest share of different
@@ -43,6 +45,15 @@ def estimate(strata: Sequence[Scores], bounds: tuple[float, float] | None = None
     resampled = np.mean([rng.choice(m, (RESAMPLES, len(m))).mean(axis=1) for m in means], axis=0)
     low, high = np.quantile(resampled, [tail := widened_tail(means), 1 - tail]).tolist()
     return Estimate(value, (low, high), n)
+
+
+def clopper_pearson(value: float, n: int, bounds: tuple[float, float]) -> tuple[float, float]:
+    """A cautious interval for a mean of n bounded scores: as if each lay at one of the bounds."""
+    bottom, top = bounds
+    hits = n * (value - bottom) / (top - bottom)
+    low = stats.beta.ppf(TAIL, hits, n - hits + 1) if hits > 0 else 0
+    high = stats.beta.ppf(1 - TAIL, hits + 1, n - hits) if hits < n else 1
+    return float(bottom + (top - bottom) * low), float(bottom + (top - bottom) * high)
 
 
 def widened_tail(means: Sequence[Scores]) -> float:

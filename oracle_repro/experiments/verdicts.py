@@ -49,7 +49,5 @@ def with_verdict(cell: Cell, stored: dict[str, Any], protocol: Protocol, partial
 
 def finding(gain: Cell) -> str:
     """What a gain's own interval says, whatever was stored."""
-    if gain.interval is None:
-        return "too few"
-    low, high = gain.interval
+    low, high = gain.interval or (0, 0)
     return "gain" if low > 0 else "loss" if high < 0 else "unclear"

@@ -32,8 +32,19 @@ def test_agreement_is_not_certainty():
     assert interval == pytest.approx((100 * exact.low, 100))
 
 
-def test_one_prompt_gives_no_interval():
-    assert estimate([np.array([[0.0, 100]]), np.zeros((5, 2))], (0, 100)).interval is None
+def test_a_few_prompts_get_the_binomial_interval_or_none():
+    scores, exact = np.array([[0.0], [100], [100]]), stats.binomtest(2, 3).proportion_ci()
+    assert estimate([scores], (0, 100)).interval == pytest.approx(100 * np.array(exact))
+    assert estimate([scores]).interval is None
+
+
+@pytest.mark.parametrize(("categories", "prompts"), [(1, 1), (1, 3), (1, 10), (6, 2), (6, 3)])
+def test_small_runs_are_covered_too(monkeypatch, categories, prompts):
+    monkeypatch.setattr(statistics, "RESAMPLES", 1000)
+    rng = np.random.default_rng(0)
+    runs = 1.0 * (rng.random((300, categories, prompts, 4)) < 0.8)
+    intervals = [estimate(list(run), (0, 1)).interval for run in runs]
+    assert sum(low <= 0.8 <= high for low, high in intervals) >= 274  # as below, for 300
 
 
 @pytest.mark.parametrize(("categories", "effect"), [(1, 0.0), (6, 0.0), (6, 0.1)])
