@@ -36,6 +36,7 @@ def plain_messages() -> Iterator[None]:
         library.set_verbosity_error()
         library.disable_progress_bar()
     with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # diffusers warns about its own calls
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
         try:
             yield
@@ -86,7 +87,7 @@ def generate(
         from oracle_repro.experiments.methods import METHODS
         from oracle_repro.method.settings import READINGS, Settings
 
-        # What can be checked without the model is checked before it is downloaded.
+        # The method's settings do not depend on the model, so they need not wait for its download.
         choose("method", method, METHODS)
         check_integer("seed", seed, 0, LARGEST_SEED)
         update = "euclidean-raw" if method == "oracle-euclidean-raw" else "geodesic"

@@ -6,6 +6,7 @@ not that the paper is right: for that, read the gains in the table that is print
 
 import pytest
 
+from oracle_repro import InputError
 from oracle_repro.experiments.cells import claim_keys
 from oracle_repro.experiments.definitions import load_table, table_numbers
 from oracle_repro.experiments.output import describe
@@ -13,16 +14,16 @@ from oracle_repro.experiments.verdicts import REPRODUCED
 
 
 def pytest_generate_tests(metafunc):
-    wanted = metafunc.config.getoption("table")
+    wanted = metafunc.config.getoption("table") or table_numbers()
+    try:
+        tables = [load_table(number) for number in sorted(set(wanted))]
+    except InputError as error:
+        pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
     claims = [
-        pytest.param(number, key, id=f"table{number}-{key.replace(' ', '-')}")
-        for number in table_numbers()
-        if not wanted or number in wanted
-        for key in claim_keys(load_table(number))
+        pytest.param(table.number, key, id=f"table{table.number}-{key.replace(' ', '-')}")
+        for table in tables
+        for key in claim_keys(table)
     ]
-    if not claims:
-        available = ", ".join(map(str, table_numbers()))
-        pytest.exit(f"This version has no Table {wanted[0]}; choose from {available}.", 4)
     metafunc.parametrize(("number", "key"), claims)
 
 

@@ -4,17 +4,19 @@ import math
 
 import pytest
 import torch
-from diffusers import StableDiffusionXLImg2ImgPipeline
+from diffusers import LCMScheduler, StableDiffusionXLImg2ImgPipeline
+from diffusers.hooks import FirstBlockCacheConfig, apply_first_block_cache
 
 from oracle_repro import (
     InputError,
     NonFiniteGradientError,
     OutOfMemoryError,
+    Reading,
     UnsupportedPipelineError,
     oracle_noise,
 )
 from tests.support.measures import PROMPT, SMALL
-from tests.support.pipelines import build
+from tests.support.pipelines import build, denoiser
 
 UNIT = torch.ones(1, 4, 8, 12)
 
@@ -54,6 +56,35 @@ def test_arguments(narrow, keywords, message):
 def test_sd3_sizes_must_fit_its_patches_and_its_table_of_positions(narrow, height, message):
     with pytest.raises(InputError, match=message):
         oracle_noise(narrow("sd3.5-medium"), PROMPT, height=height)
+
+
+@pytest.mark.parametrize("choice", [{"up_block": 5}, {"timestep": -5}, {"filler_weight": math.nan}])
+def test_a_reading_of_ones_own(choice):
+    with pytest.raises(InputError, match=next(iter(choice))):
+        Reading(**choice)
+
+
+def test_more_steps_than_the_scheduler_has():
+    pipe = build("sdxl")
+    pipe.scheduler = LCMScheduler.from_config(pipe.scheduler.config)
+    with pytest.raises(InputError, match="scheduler refuses num_inference_steps"):
+        oracle_noise(pipe, PROMPT, num_inference_steps=60, **SMALL)
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        lambda network: network.enable_group_offload(torch.device("cpu"), num_blocks_per_group=1),
+        lambda network: network.enable_layerwise_casting(torch.float8_e4m3fn, torch.float32),
+        lambda network: apply_first_block_cache(network, FirstBlockCacheConfig()),
+    ],
+    ids=["group offload", "layerwise casting", "cache"],
+)
+def test_hooks_that_gradients_cannot_pass(setup):
+    pipe = build("sd3.5-medium")
+    setup(denoiser(pipe))
+    with pytest.raises(UnsupportedPipelineError, match="enable_model_cpu_offload"):
+        oracle_noise(pipe, PROMPT, **SMALL)
 
 
 def test_other_pipelines(narrow):

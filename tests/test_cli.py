@@ -1,6 +1,7 @@
 """The `oracle-repro` command."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 from oracle_repro import oracle_noise
 from oracle_repro.cli import app
 from oracle_repro.experiments.methods import METHODS
+from oracle_repro.miniature import WEIGHTS
 from tests.support.commands import python
 
 QUICK = ["--num-inference-steps=2", "--steps=1"]
@@ -60,12 +62,18 @@ def test_any_prompt_stays_text(tmp_path, prompt):
     assert ("Warning: This model never learned" in result.stderr) == bool(prompt)
 
 
+def test_a_copy_of_the_miniature_is_labelled_too(tmp_path):
+    copy = shutil.copytree(WEIGHTS / "mini-sdxl", tmp_path / "copy")
+    _, _, record = generate("a ring", *QUICK, "--model", copy, "--out", tmp_path)
+    assert "miniature" in record["note"]
+
+
 def test_table_as_json():
     result = run("table", 4, "--mini", "--limit=12", "--seeds=1", "--json")
     report = json.loads(result.stdout)
     assert (report["scale"], report["partial"]) == ("mini", True)
     promised = {"model", "prompts", "method", "metric", "value", "interval", "n", "expected"}
-    for cell in report["cells"] + report["gains"]:
+    for cell in report["cells"] + report["gains"][:-1]:  # the last is the objective's
         assert promised <= cell.keys()
         assert cell["interval"][0] <= cell["value"] <= cell["interval"][1]
         assert cell["verdict"] == "inconclusive"
@@ -79,7 +87,7 @@ def test_table_as_json():
 def test_a_cut_down_table_says_what_it_is():
     result = run("table", 4, "--mini", "--limit=2", "--seeds=1")
     assert result.stdout.count("not run") == 4
-    for words in ("partial", "in miniature", "too few", "not measured here"):
+    for words in ("partial", "in miniature", "inconclusive", "not measured here"):
         assert words in " ".join(result.stdout.split())
     assert "100%" in result.stderr
 

@@ -138,6 +138,23 @@ def test_it_works_where_gradients_are_off(narrow, name, mode):
             assert all(a is b for a, b in zip(weights, denoiser(pipe).parameters(), strict=True))
 
 
+def test_autocast_and_training_mode_change_nothing():
+    pipe = build("sdxl", dropout=0.5)
+    pipe.unet.eval()
+    expected = oracle_noise(pipe, PROMPT, seed=0, steps=1, **SMALL)
+    pipe.unet.train()
+    with torch.autocast("cpu"):
+        noise = oracle_noise(pipe, PROMPT, seed=torch.arange(1), steps=1, **SMALL)
+    assert torch.equal(noise.latents, expected.latents)
+    assert pipe.unet.mid_block.training
+
+
+def test_trailing_timesteps_alone_do_not_make_a_turbo():
+    for size in (16, 128):
+        pipe = build("sdxl-turbo", sample_size=size)
+        assert oracle_noise(pipe, PROMPT, steps=0, **SMALL).sampling["guidance_scale"] == 7.5
+
+
 def snapshot(pipe):
     modules = [m for part in (denoiser(pipe), pipe.text_encoder_2) for m in part.modules()]
     weights = [w for module in modules for w in module.parameters(recurse=False)]

@@ -8,6 +8,7 @@ from torch import Tensor
 from oracle_repro.backbones.base import Backbone, Sampling
 from oracle_repro.backbones.inputs import as_texts
 from oracle_repro.backbones.taps import read_taps, refuse_fused
+from oracle_repro.errors import InputError
 from oracle_repro.method.objective import guided_attention, weighted_attention
 from oracle_repro.method.settings import Settings
 from oracle_repro.method.token_weights import to_weights
@@ -65,7 +66,10 @@ class AttentionObjective:
         self.both_branches = len(texts) == 2
         self.text = {key: torch.cat([t[key] for t in texts]).to(backbone.dtype) for key in texts[0]}
 
-        timestep, self.input_scale = backbone.first_step(sampling)
+        try:
+            timestep, self.input_scale = backbone.first_step(sampling)
+        except ValueError as error:
+            raise InputError(f"The scheduler refuses num_inference_steps: {error}") from error
         if reading.timestep is not None:
             timestep, self.input_scale = torch.tensor(reading.timestep), 1.0
         self.timestep = timestep.float().to(backbone.device)

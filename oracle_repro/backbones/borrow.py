@@ -7,6 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from oracle_repro.backbones.base import Backbone
+from oracle_repro.errors import UnsupportedPipelineError
+
+
+def refuse_hooks(denoiser: nn.Module) -> None:
+    """diffusers' own hooks swap weights in place or skip layers, which spoils the backward pass."""
+    for module in denoiser.modules():
+        if hooks := getattr(getattr(module, "_diffusers_hook", None), "hooks", None):
+            raise UnsupportedPipelineError(
+                f"Gradients cannot pass through diffusers' hook {next(iter(hooks))!r}; in place of "
+                "group offloading, layerwise casting or a cache, use enable_model_cpu_offload()."
+            )
 
 
 def ordinary(tensor: Tensor) -> Tensor:
@@ -37,14 +48,31 @@ def frozen(network: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
+def without_dropout(*networks: nn.Module) -> Iterator[None]:
+    """A newly added adapter is in training mode, even in a network that is not."""
+    training = [module for network in networks for module in network.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
 def borrowed(backbone: Backbone) -> Iterator[None]:
     """Gradients are off inside, but can be switched on whatever mode the caller is in."""
+    refuse_hooks(backbone.denoiser)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
+        if torch.amp.is_autocast_available(kind := backbone.device.type):
+            stack.enter_context(torch.autocast(kind, enabled=False))  # logits need float32
         # A compiled network does not see new hooks, and cannot be stopped half way.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         # As at the end of a pipeline call, offloaded models go back to the CPU.
         stack.callback(backbone.pipe.maybe_free_model_hooks)
         stack.enter_context(frozen(backbone.denoiser))
+        stack.enter_context(without_dropout(backbone.denoiser, *(c.model for c in backbone.clips)))
         yield

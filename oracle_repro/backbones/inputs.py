@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,10 +60,12 @@ def plan_sampling(
     )
 
 
-def as_seeds(seed: int | Sequence[int] | None, count: int) -> list[int]:
+def as_seeds(seed: Any, count: int) -> list[int]:
     """A seed for each sample: those given, or counting up from one."""
     if seed is None:
         seed = int(torch.randint(2**31, ()))
+    if isinstance(seed, Tensor | np.ndarray):
+        seed = seed.tolist()
     if not isinstance(seed, list | tuple | range):
         first = check_integer("seed", seed, 0, LARGEST_SEED)
         return list(range(first, first + count))

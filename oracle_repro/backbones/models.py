@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from oracle_repro.miniature import WEIGHTS
 
@@ -13,7 +14,7 @@ class Model:
     source: str  # a hub id or a folder
     revision: str | None = None
     has_fp16_files: bool = False  # half the download, for those who run in float16
-    miniature: bool = False  # runs in float32 everywhere, and its results are labelled
+    miniature: bool = False  # runs in float32 everywhere
 
 
 MODELS = {
@@ -33,6 +34,11 @@ MODELS = {
     ),
     "mini-sdxl": Model(str(WEIGHTS / "mini-sdxl"), miniature=True),
 }
+
+
+def note_for(pipe: Any) -> str | None:
+    """The label on a pipeline's results. A miniature's tokenizer marks it, wherever it is kept."""
+    return MINIATURE_NOTE if "known_words" in pipe.tokenizer.init_kwargs else None
 
 
 def find_model(name: str) -> Model:

@@ -41,9 +41,9 @@ class SDXL(Backbone):
             )
 
     def defaults(self) -> Defaults:
-        # Turbo has SDXL's class. Its configuration differs in these two places alone.
+        # Turbo has SDXL's class. Users swap schedulers, so the UNet's size must agree as well.
         trailing = self.pipe.scheduler.config.get("timestep_spacing") == "trailing"
-        return TURBO if trailing and self.denoiser.config.sample_size <= 64 else BASE
+        return TURBO if trailing and self.denoiser.config.sample_size == 64 else BASE
 
     def side_limits(self) -> tuple[int, int]:
         return max(8, self.pipe.vae_scale_factor), LARGEST_SIDE

@@ -1,5 +1,6 @@
 """A prompt as a pipeline's text encoders see it."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,7 +80,8 @@ def unknown_words(tokenizer: Any, prompt: str) -> list[str]:
     known = tokenizer.init_kwargs.get("known_words")
     if known is None:
         return []
-    return list(dict.fromkeys(word for word in prompt.split() if word.lower() not in known))
+    words = re.findall(r"\w+|[^\w\s]+", prompt)  # like CLIP, this parts words from punctuation
+    return list(dict.fromkeys(word for word in words if word.lower() not in known))
 
 
 def warn_if_misread(clips: Sequence[ClipEncoder], prompt: str, stacklevel: int) -> None:
@@ -87,7 +89,7 @@ def warn_if_misread(clips: Sequence[ClipEncoder], prompt: str, stacklevel: int) 
     limit = tokenizer.model_max_length
     count = max(len(c.tokenizer(c.expand(prompt), verbose=False).input_ids) for c in clips)
     if count > limit:
-        message = f"The prompt has {count} tokens; CLIP reads {limit}, and the rest is cut."
+        message = f"The prompt has {count} tokens; CLIP cuts it at {limit}, and so do the weights."
         warnings.warn(message, PromptWarning, stacklevel=stacklevel + 1)
     if unknown := unknown_words(tokenizer, prompt):
         named = ", ".join(map(repr, unknown[:10])) + (" and more" if unknown[10:] else "")

@@ -10,7 +10,7 @@ from typing import Any
 from PIL.Image import Image
 
 from oracle_repro.backbones import backbone_for
-from oracle_repro.backbones.models import MINIATURE_NOTE, find_model
+from oracle_repro.backbones.models import note_for
 from oracle_repro.experiments.methods import METHODS
 from oracle_repro.experiments.picture import draw_comparison
 from oracle_repro.experiments.provenance import provenance
@@ -35,7 +35,7 @@ def compare(
     record = {
         "prompt": prompt,
         "model": model,
-        "note": MINIATURE_NOTE if find_model(model).miniature else None,
+        "note": note_for(pipe),
         "method": method,
         "seed": seed,
         "settings": asdict(noise.settings),

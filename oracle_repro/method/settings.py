@@ -23,6 +23,13 @@ class Reading:
     empty_unconditional: bool = False  # encode "", whatever sampling will use
     timestep: int | None = None  # with unscaled noise; None follows the sampler's first step
 
+    def __post_init__(self) -> None:
+        check_integer("up_block", self.up_block, 0, 1)
+        if self.timestep is not None:
+            check_integer("timestep", self.timestep, 0, 1000)
+        if self.filler_weight is not None:
+            check_number("filler_weight", self.filler_weight, 0, 1000)
+
 
 READINGS = {
     "paper": Reading(),

@@ -70,7 +70,7 @@ def test_t5_tokens_take_the_weight_of_their_word(narrow):
 @pytest.mark.parametrize("name", [NAMES[0], NAMES[2]])
 def test_a_long_prompt_is_cut_as_the_pipeline_cuts_it(narrow, name):
     prompt = "the red cat and the dog " * 20
-    with pytest.warns(PromptWarning, match="122 tokens; CLIP reads 77") as caught:
+    with pytest.warns(PromptWarning, match="122 tokens; CLIP cuts it at 77") as caught:
         weights = weights_of(narrow(name), prompt)
     assert caught[0].filename == __file__
     assert weights[:77].nonzero().flatten().tolist() == list(range(1, 76))

@@ -113,7 +113,7 @@ def test_an_ancestral_sampler_draws_what_the_seed_would_have_drawn(narrow):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [("-m mini --table 9", "no Table 9"), ("-m gpu --table 4", "-m mini --table 4")],
+    [("-m mini --table 4 --table 9", "no Table 9"), ("-m gpu --table 4", "-m mini --table 4")],
 )
 def test_asking_pytest_for_a_missing_table_is_an_error(options, message):
     run = python("-m", "pytest", "reproductions", *options.split())
