@@ -13,15 +13,15 @@ def build_tokenizer(pad_token: str) -> CLIPTokenizer:
     symbols = sorted(pre_tokenizers.ByteLevel.alphabet())
     vocabulary = {s: i for i, s in enumerate(symbols + [s + WORD_END for s in symbols])}
     merges: list[tuple[str, str]] = []
+
+    def split(word: str) -> list[str]:
+        model = models.BPE(vocabulary, merges, end_of_word_suffix=WORD_END)
+        return [token.value for token in model.tokenize(word)]
+
     for word in WORDS:
         # A new merge ranks below all earlier ones, so it cannot break up an earlier word.
-        while (
-            len(
-                pieces := models.BPE(vocabulary, merges, end_of_word_suffix=WORD_END).tokenize(word)
-            )
-            > 1
-        ):
-            merges.append((pieces[0].value, pieces[1].value))
+        while len(pieces := split(word)) > 1:
+            merges.append((pieces[0], pieces[1]))
             vocabulary.setdefault("".join(merges[-1]), len(vocabulary))
     vocabulary |= {START: len(vocabulary), END: len(vocabulary) + 1}
     return CLIPTokenizer(
