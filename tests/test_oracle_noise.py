@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from oracle_repro import NonFiniteGradientError, oracle_noise
 from oracle_repro.experiments.methods import METHODS
 from tests.support.measures import PROMPT, SMALL, angle, step_error
 from tests.support.pipelines import NAMES, build, denoiser
+from theory import DIMENSIONS
 
 FAMILIES = ["sdxl", "sd3.5-medium"]
 DEVICES = [
@@ -55,6 +57,7 @@ def test_defaults_are_those_of_section_5_1(
     [("sdxl", (4, 128, 128)), ("sdxl-turbo", (4, 64, 64)), ("sd3.5-medium", (16, 128, 128))],
 )
 def test_the_default_size_is_the_pipelines(name, shape):
+    assert math.prod(shape) == DIMENSIONS[name]
     pipe = build(name, **({"pos_embed_max_size": 96} if "sd3" in name else {}))
     assert oracle_noise(pipe, PROMPT, steps=0).latents.shape == (1, *shape)
 

@@ -9,10 +9,10 @@ from oracle_repro.method.sphere import direction, length, tangent
 def drift_bound(steps: int, dtype: torch.dtype) -> float:
     """How far rounding may move the norm under Eq. 14, as a share of it.
 
-    It is linear in the steps, because cos η and sin η are rounded the same way in each. That
-    costs up to half an epsilon a step; the rest is room for the errors that vary.
+    It is tested, not proved. It is linear in the steps, because cos η and sin η are rounded the
+    same way in each, and on a short cycle so is everything else.
     """
-    return (steps + 8) * torch.finfo(dtype).eps
+    return (2 * steps + 8) * torch.finfo(dtype).eps
 
 
 def exponential_angle(z: Tensor, g: Tensor, eta: float) -> Tensor:

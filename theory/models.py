@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from oracle_repro.backbones import backbone_for
@@ -24,4 +25,7 @@ def true_objective(pipe: Any, prompts: list[str], seed: int) -> Iterator[tuple[O
         settings = Settings(defaults.eta, defaults.steps)
         objective = AttentionObjective(backbone, prompts, sampling, settings)
         noise, _ = draw_noise(range(seed, seed + len(prompts)), shape)
-        yield (lambda z: objective(z.reshape(-1, *shape))), noise.flatten(1).to(backbone.device)
+        rows = noise.flatten(1).to(
+            backbone.device, torch.promote_types(backbone.dtype, noise.dtype)
+        )
+        yield (lambda z: objective(z.reshape(-1, *shape))), rows

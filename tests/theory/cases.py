@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from oracle_repro.prompts import PROMPT_SETS
 
-# Each statistical test rejects a true hypothesis this often, over the choice of its fixed seed.
+# Each p-value falls below this by chance this often, over the choice of its fixed seed.
 FALSE_ALARM = 1e-4
 
 MINI_PROMPTS = [prompt.text for prompt in PROMPT_SETS["shapes"]()]

@@ -4,7 +4,7 @@ The root conftest loads this as a plugin. All that the summary needs travels in 
 so that it is the same under `pytest -n`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import pytest
@@ -35,21 +35,27 @@ class Claim:
         """Outside the claim's own assumptions the same check fails, so it is able to."""
         return self.role("control")(test)
 
+    def measure(self, test):
+        """It reports a number, and leaves the judgement to the reader."""
+        return self.role("measure")(test)
+
     def needs(self, condition):
         """The claim fails without a condition that the paper leaves out or does not meet."""
         return self.role("needs", f"needs {condition}")
 
     def refuted(self, how):
-        """A counterexample within the claim's own assumptions."""
+        """A counterexample to the claim as it is titled."""
         return self.role("refuted", how)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -k and -m take any cases away
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if marker := item.get_closest_marker("claim"):
-            claim = marker.kwargs["claim"]
-            facts = vars(claim) | marker.kwargs | {"claim": None, "test": item.originalname}
-            item.user_properties.append(("claim", facts))
+    marked = {item: m.kwargs for item in items if (m := item.get_closest_marker("claim"))}
+    cases = Counter(mark["claim"].title for mark in marked.values())
+    for item, mark in marked.items():
+        facts = vars(mark["claim"]) | {"role": mark["role"], "note": mark["note"]}
+        facts |= {"test": item.originalname, "cases": cases[facts["title"]]}
+        item.user_properties.append(("claim", facts))
 
 
 def verdict(results):
@@ -59,9 +65,12 @@ def verdict(results):
         return "NO VERDICT: a test failed"
     if not passed:
         return "not run"
-    if {facts["test"] for facts in passed} != set(passed[0]["tests"]):
+    missing = set(passed[0]["tests"]) - {facts["test"] for facts in passed}
+    if missing or len(passed) < passed[0]["cases"]:
         return "partly run"  # the tests that were left out might be the ones that refute it
     roles = {facts["role"] for facts in passed}
+    if "measure" in roles:
+        return "measured"
     if "refuted" in roles:
         return "refuted"
     return "holds under conditions" if "needs" in roles else "holds"

@@ -51,6 +51,13 @@ def test_the_rate_is_the_best_chernoff_exponent(epsilon, sign):
 
 
 @THEOREM_1.support
+@given(st.integers(1, 100), st.floats(0.01, 0.9))
+def test_the_bound_is_markovs_inequality_on_each_tail(dimension, epsilon):
+    tails = [(r**2 * math.exp(1 - r**2)) ** (dimension / 2) for r in (1 - epsilon, 1 + epsilon)]
+    assert outside_bound(dimension, epsilon) == pytest.approx(sum(tails), rel=1e-9, abs=0)
+
+
+@THEOREM_1.support
 @given(st.floats(0.01, 0.5))
 def test_the_probability_falls_at_that_rate(epsilon):
     dimensions = [round(exponent / rate(epsilon)) for exponent in (6, 60, 600)]
@@ -88,4 +95,5 @@ def test_noise_with_dependent_coordinates_does_not():
 def test_the_annulus_is_thin_only_beside_its_radius(model):
     inner, outer = typical_radii(DIMENSIONS[model], 0.99)
     assert outer - inner == pytest.approx(2 * stats.norm.ppf(0.995) / math.sqrt(2), rel=1e-4)
-    assert inner < math.sqrt(DIMENSIONS[model]) < outer
+    law = stats.chi2(DIMENSIONS[model])
+    assert [law.cdf(inner**2), law.sf(outer**2)] == pytest.approx([0.005, 0.005])

@@ -8,9 +8,10 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from oracle_repro.method.loop import ascend
+from oracle_repro.method.loop import ascend, value_and_gradient
 from oracle_repro.method.sphere import euclidean_step, matched_euclidean_step
 from tests.theory.cases import (
+    MINI_PROMPTS,
     dot,
     gaussian,
     latents_and_gradients,
@@ -29,10 +30,12 @@ from theory.inflation import (
     squared_norm_change,
     steps_to_leave,
 )
+from theory.models import true_objective
 
 THEOREM_2 = Claim(8, "Theorem 2: a Euclidean step inflates the norm, for any objective")
 THEOREM_3 = Claim(9, "Theorem 3: a Euclidean step inflates the norm, by Lemma 1")
 LEAVES = Claim(10, "Theorem 2: inflation takes the latent out of the typical set")
+ON_MINI = Claim(11, "Eq. 10 on the objective of mini-sdxl")
 
 MASS = 0.99
 
@@ -127,18 +130,19 @@ def test_they_leave_at_the_predicted_step(device, model, eta):
     assert norm(inside) <= outer < norm(outside)
 
 
-@LEAVES.needs("steps far larger, or far more, than §5.1's")
-def test_at_the_papers_settings_they_stay_well_inside(device, record_property):
+@LEAVES.needs("steps as large as §5.3's η = 0.05; ten of §5.1's 0.005 stay well inside")
+@pytest.mark.parametrize(("eta", "leaves"), [(0.005, False), (0.05, True)])
+def test_ten_steps_at_the_papers_two_sizes(device, eta, leaves, record_property):
     dimension = DIMENSIONS["sdxl"]
     z = on_the_sphere(1, dimension).to(device)
-    after, _ = ascend(invariant(dimension), z, matched_euclidean_step, 0.005, 10)
+    after, _ = ascend(invariant(dimension), z, matched_euclidean_step, eta, 10)
     deviations = (norm(after) - norm(z)).item() * math.sqrt(2)  # |z| has variance ½
-    assert deviations == pytest.approx(growth_in_deviations(dimension, 0.005, 10), rel=1e-3)
-    assert deviations < 0.1
+    assert deviations == pytest.approx(growth_in_deviations(dimension, eta, 10), rel=1e-4)
+    assert (norm(after) > typical_radii(dimension, MASS)[1]).item() == leaves
     record_property(
         "measured",
-        f"SDXL's D, η = 0.005: 10 steps add {deviations:.3f} standard deviations; "
-        f"{steps_to_leave(dimension, 0.005, MASS)} leave the {MASS:.0%} annulus",
+        f"SDXL's D, η = {eta}: 10 steps add {deviations:.2g} σ; "
+        f"{steps_to_leave(dimension, eta, MASS)} leave the {MASS:.0%} annulus",
     )
 
 
@@ -148,3 +152,19 @@ def test_raw_steps_can_converge_inside_it(device):
     after, trace = ascend(lambda z: z[:, 0] ** 2 / dot(z, z), z, euclidean_step, eta=4.0, steps=300)
     assert trace[-1].item() == pytest.approx(1, abs=1e-9)  # the maximum, where the steps end
     assert norm(z) < norm(after) < typical_radii(64, MASS)[1]
+
+
+@ON_MINI.measure
+def test_the_miniatures_norm_under_straight_steps(mini_float64, record_property):
+    with true_objective(mini_float64, MINI_PROMPTS[:24], seed=0) as (objective, z):
+        _, g = value_and_gradient(objective, z)
+        after, _ = ascend(objective, z, matched_euclidean_step, 0.005, 10)
+    inflated = inflates(z, g, 0.005)
+    assert torch.equal(inflated, norm(euclidean_step(z, g, 0.005)) > norm(z))
+    deviations = (norm(after) - norm(z)).mean() * math.sqrt(2)
+    orthogonal = growth_in_deviations(z.shape[1], 0.005, 10)
+    record_property(
+        "measured",
+        f"η = 0.005: a raw step inflates {inflated.sum()} of {len(z)} latents; 10 matched steps "
+        f"add {deviations:.2g} σ, orthogonal ones {orthogonal:.2g}",
+    )

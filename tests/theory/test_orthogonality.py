@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
 
-from oracle_repro import load_pipeline
+from oracle_repro import load_pipeline, oracle_noise
 from oracle_repro.method.loop import value_and_gradient
 from oracle_repro.method.objective import guided_attention, weighted_attention
 from tests.theory.cases import FALSE_ALARM, MINI_PROMPTS, dot, gaussian, order, powers_of_ten, seeds
@@ -18,8 +18,8 @@ from theory.models import true_objective
 from theory.orthogonality import radial_cosine, random_cosine, scale_ratio
 
 LEMMA_1 = Claim(2, "Lemma 1: behind a normalisation, the gradient is orthogonal to z")
-ON_MINI = Claim(3, "Lemma 1 on the trained miniature, mini-sdxl")
-ON_REAL = Claim(4, "Lemma 1 on the paper's models (needs -m gpu)")
+ON_MINI = Claim(3, "Eq. 9: ⟨z, g⟩ ≈ 0 in a trained network, on mini-sdxl")
+ON_REAL = Claim(4, "The same on the paper's models (needs -m gpu)")
 
 WIDTH, POSITIONS, TOKENS = 8, 6, 5
 SHAPE = (4, POSITIONS)
@@ -118,6 +118,17 @@ def test_a_random_direction_is_nearly_orthogonal_too():
     assert meets_lemma_1(lambda z: dot(z, g), z) == (False, False)
 
 
+@LEMMA_1.control
+@given(st.floats(-2, 2).filter(lambda degree: abs(degree) > 0.01), st.floats(0.5, 4))
+def test_the_two_measures_on_a_function_of_another_degree(degree, c):
+    def objective(z):
+        return z.norm(dim=-1) ** degree
+
+    z = gaussian(1, 8)
+    assert scale_ratio(objective, z, c).item() == pytest.approx(c**degree)
+    assert cosines(objective, z).item() == pytest.approx(degree / abs(degree))
+
+
 def measure(pipe, prompts, batch_size):
     """The cosine's root mean square as a multiple of a random direction's, and a line on it."""
     found, ratios = [], []
@@ -125,28 +136,35 @@ def measure(pipe, prompts, batch_size):
         with true_objective(pipe, prompts[start : start + batch_size], start) as (objective, z):
             found.append(cosines(objective, z))
             ratios.append(scale_ratio(objective, z, 2))
-    rms, chance = torch.cat(found).square().mean().sqrt().item(), random_cosine(z.shape[1])
-    line = f"RMS cosine {rms:.2g}, against {chance:.2g} at random"
+    found, chance = torch.cat(found), random_cosine(z.shape[1])
+    rms = found.square().mean().sqrt().item()
+    line = f"cosine: mean {found.mean():+.2g}, RMS {rms:.2g} against {chance:.2g} at random"
     return rms / chance, f"{line}; L(2z)/L(z) = {torch.cat(ratios).mean():.2f}"
 
 
-@ON_MINI.refuted("its gradient is not orthogonal to z")
+@ON_MINI.refuted("its gradient is about as far from orthogonal as a random direction")
 def test_the_miniatures_true_objective(mini_float64, record_property):
     multiple, line = measure(mini_float64, MINI_PROMPTS[:24], batch_size=24)
     record_property("measured", line)
-    assert multiple > 10 * torch.finfo(torch.float32).eps  # the latent's own precision
+    assert 1 / 3 < multiple < 3
+
+
+@ON_MINI.support
+def test_that_is_the_objective_that_oracle_noise_climbs(mini_float64):
+    expected = oracle_noise(mini_float64, MINI_PROMPTS[:3], seed=5, steps=1).objective[0]
+    with true_objective(mini_float64, MINI_PROMPTS[:3], seed=5) as (objective, z):
+        torch.testing.assert_close(objective(z), expected)
 
 
 @ON_MINI.support
 def test_its_radial_gradient_is_real_since_rescaling_shows_the_same(mini_float64):
     with true_objective(mini_float64, MINI_PROMPTS[:3], seed=0) as (objective, z):
-        z = z.double()
         _, g = value_and_gradient(objective, z)
         slope = (objective((1 + 1e-5) * z) - objective((1 - 1e-5) * z)) / 2e-5  # Eq. 16
     torch.testing.assert_close(dot(z, g), slope, rtol=1e-5, atol=1e-5)
 
 
-@ON_REAL.refuted("their gradients are not orthogonal to z")
+@ON_REAL.measure
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
 @pytest.mark.skipif("config.option.markexpr != 'gpu'", reason="downloads the models: pass -m gpu")
@@ -155,5 +173,5 @@ def test_the_real_models_true_objective(model, record_property):
     pipe = load_pipeline(model, device="cuda", offload=True)
     multiple, line = measure(pipe, MINI_PROMPTS[:24], batch_size=1)
     record_property("measured", f"{model}: {line}")
-    # Rounding adds a small random direction, and so a small share of a random cosine.
-    assert multiple > 10 * torch.finfo(pipe.dtype).eps
+    # 0 is a gradient that underflowed, and the upper limit one that is all radial.
+    assert 0 < multiple < 0.999 / random_cosine(DIMENSIONS[model])

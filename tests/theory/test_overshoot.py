@@ -16,8 +16,8 @@ from tests.theory.claims import Claim
 from theory.models import true_objective
 from theory.overshoot import break_even, expand, second_order, threshold
 
-EQ_31 = Claim(12, "Eq. 31: a step past −2⟨g, u⟩ / uᵀHu lowers the objective")
-ON_MINI = Claim(13, "Eq. 31 on the trained miniature, mini-sdxl")
+EQ_31 = Claim(13, "Eq. 31: a step starts to lose at η = −2⟨g, u⟩ / uᵀHu")
+ON_MINI = Claim(14, "Eq. 31 on mini-sdxl, at the initial noise")
 
 
 def gain(objective, z, eta):
@@ -122,22 +122,25 @@ def test_symbolically():
 @ON_MINI.support
 def test_the_miniatures_remainder_is_cubic_for_a_tiny_step(mini_float64):
     with true_objective(mini_float64, MINI_PROMPTS[:6], seed=0) as (objective, z):
-        orders = remainder_order(objective, z.double(), lemma_1=False, eta=1e-5)
+        orders = remainder_order(objective, z, lemma_1=False, eta=1e-5)
     assert np.median(orders) == pytest.approx(3, abs=0.05)
 
 
 @ON_MINI.refuted("its objective is too rough: steps past the threshold can still gain")
 def test_the_miniatures_threshold_against_a_search(mini_float64, record_property):
     with true_objective(mini_float64, MINI_PROMPTS[:24], seed=0) as (objective, z):
-        z = z.double()
         predicted = threshold(expand(objective, z), lemma_1=True)
         _, g = value_and_gradient(objective, z)
         observed = break_even(objective, z, g, np.geomspace(1e-3, 1.5, 22).tolist())
-    finite = predicted.isfinite()
+        finite = predicted.isfinite()
+        beyond = [
+            geodesic_step(z[i], g[i], min(2 * t, 1.5)) for i, t in enumerate(predicted.tolist())
+        ]
+        still_gains = (objective(torch.stack(beyond)) > objective(z))[finite]
     close = (observed / predicted)[finite].log2().abs() < 1
     record_property(
         "measured",
         f"a threshold exists for {finite.sum()} of {len(z)} latents, "
-        f"and is within a factor of 2 for {close.sum()}",
+        f"and is within a factor of 2 for {close.sum()}; {still_gains.sum()} gain at twice it",
     )
-    assert (observed > 2 * predicted).any()
+    assert still_gains.sum() > finite.sum() / 2

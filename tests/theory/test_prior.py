@@ -17,7 +17,7 @@ from theory import DIMENSIONS
 from theory.prior import mean_p_value, mean_shift, norm_p_value, objective_p_value
 from theory.wasserstein import squared_distance
 
-PRIOR = Claim(14, "§4.2.2: the optimised latent is still a sample of N(0, I)")
+PRIOR = Claim(15, "§4.2.2: the optimised latent is still a sample of N(0, I)")
 
 DIMENSION, SAMPLES = DIMENSIONS["sdxl"], 64
 ETA, STEPS = 0.005, 10  # §5.1
@@ -55,6 +55,20 @@ def test_the_mean_moves_as_predicted_and_far_past_theorem_4(linear, record_prope
     assert shift > 15 * math.sqrt(squared_distance(DIMENSION))
 
 
+@PRIOR.support
+def test_also_for_a_large_turn(linear):
+    z, w, _ = linear
+    after, _ = ascend(lambda z: dot(z, w), z[:16], geodesic_step, 0.25, 2)
+    assert dot(after - math.cos(0.5) * z[:16], w).mean().item() == pytest.approx(
+        mean_shift(DIMENSION, 0.25, 2), rel=0.01
+    )
+
+
+@PRIOR.control
+def test_in_one_dimension_the_test_of_the_mean_is_the_z_test():
+    assert mean_p_value(torch.ones(4, 1)) == pytest.approx(2 * stats.norm.sf(2))
+
+
 @PRIOR.control
 @pytest.mark.parametrize("angle", [ETA * STEPS, 1.0])
 def test_a_random_rotation_passes_the_same_tests(linear, angle):
@@ -82,10 +96,12 @@ def test_false_alarms_come_at_the_stated_rate(test):
 
 @PRIOR.support
 def test_symbolically_every_sample_moves_the_same_way():
-    radius, latitude, eta = sympy.symbols("R phi eta", positive=True)
-    # Along the objective's direction, z has R·sin φ and Eq. 14's u has R·cos φ.
-    after = radius * (sympy.sin(latitude) * sympy.cos(eta) + sympy.cos(latitude) * sympy.sin(eta))
-    assert sympy.simplify(after - radius * sympy.sin(latitude + eta)) == 0
+    radius, slope, eta = sympy.symbols("R m eta", positive=True)
+    latitude, g = sympy.atan(slope), sympy.Matrix([0, 1])  # of a linear objective, in any plane
+    z = radius * sympy.Matrix([sympy.cos(latitude), sympy.sin(latitude)])
+    g_perp = sympy.simplify(g - z.dot(g) / z.dot(z) * z)  # Eq. 13
+    after = z * sympy.cos(eta) + radius * g_perp / g_perp.norm() * sympy.sin(eta)  # Eq. 14
+    assert sympy.simplify(after.dot(g) - radius * sympy.sin(latitude + eta).expand(trig=True)) == 0
 
 
 @PRIOR.refuted("on mini-sdxl, the objective alone tells Oracle noise from Gaussian")
@@ -102,6 +118,6 @@ def test_on_the_miniature(mini, record_property):
     others = values(seed=n)
     oracle = objective_p_value(noise.final_objective, others)
     chance = objective_p_value(values(latents=rotated), others)
-    record_property("measured", f"there p = {oracle:.0e}; for a random rotation, {chance:.2f}")
+    record_property("measured", f"mini-sdxl: p = {oracle:.0e}; for a random rotation, {chance:.2f}")
     assert oracle < FALSE_ALARM < chance
     assert norm_p_value(noise.latents.flatten(1)) > FALSE_ALARM

@@ -5,6 +5,7 @@ import pytest
 from tests.theory.claims import verdict
 
 SUITE = """
+import pytest
 from tests.theory.claims import Claim
 
 TRUE, FALSE, BROKEN = Claim(1, "a true one"), Claim(2, "a false one"), Claim(3, "a broken one")
@@ -14,7 +15,8 @@ def test_true(record_property):
     record_property("measured", "[b]12.5")
 
 @FALSE.support
-def test_example(): ...
+@pytest.mark.parametrize("case", ["small", "large"])
+def test_example(case): ...
 
 @FALSE.refuted("by a counterexample")
 def test_counterexample(): ...
@@ -33,12 +35,13 @@ def test_broken():
         ({"needs": "passed", "refuted": "passed"}, "refuted"),
         ({"support": "passed", "control": "failed"}, "NO VERDICT: a test failed"),
         ({"support": "passed", "refuted": "skipped"}, "partly run"),
+        ({"support": "passed", "measure": "passed"}, "measured"),
         ({"refuted": "skipped"}, "not run"),
     ],
 )
 def test_verdicts(outcomes, expected):
     results = [
-        ({"role": role, "test": role, "tests": list(outcomes)}, outcome)
+        ({"role": role, "test": role, "tests": list(outcomes), "cases": len(outcomes)}, outcome)
         for role, outcome in outcomes.items()
     ]
     assert verdict(results) == expected
@@ -49,8 +52,9 @@ def test_verdicts(outcomes, expected):
     [
         ([], "refuted a false one by a counterexample"),
         (["-k", "not counter"], "partly run a false one"),
+        (["-k", "not large"], "partly run a false one by a counterexample"),
     ],
-    ids=["whole", "deselected"],
+    ids=["whole", "without a test", "without a case"],
 )
 def test_the_printed_summary(pytester, options, second):
     pytester.makeini("[pytest]\nmarkers = claim")

@@ -23,7 +23,7 @@ from theory.wasserstein import (
     squared_distance,
 )
 
-THEOREM_4 = Claim(11, "Theorem 4: the uniform law on the sphere is close to the Gaussian in W₂")
+THEOREM_4 = Claim(12, "Theorem 4: the uniform law on the sphere is close to the Gaussian in W₂")
 
 dimensions = powers_of_ten(0, 9).map(round)
 
@@ -45,7 +45,7 @@ def test_the_closed_form_is_stable(dimension):
     assert matches_mpmath(squared_distance, dimension)
 
 
-@THEOREM_4.control
+@THEOREM_4.support
 def test_the_formula_as_printed_is_not():
     def printed(d):
         return 2 * d - 2 * math.sqrt(2 * d) * math.exp(
