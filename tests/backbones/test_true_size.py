@@ -70,7 +70,7 @@ def test_an_sdxl_iteration_at_1024_takes_at_most_6_8_tflop(monkeypatch):
     assert 6 < tflop <= 6.8
 
 
-@pytest.mark.skipif("not config.getoption('full_size')", reason="needs --full-size and 22 GB")
+@pytest.mark.skipif("not config.getoption('full_size')", reason="needs --full-size and 19 GB")
 @pytest.mark.parametrize(("name", "side"), [("sdxl", 1024), ("sd3.5-medium", 512)])
 def test_full_size_with_random_weights(name, side):
     pipe = build(name, full=True)
