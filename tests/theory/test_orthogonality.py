@@ -19,7 +19,7 @@ from theory.orthogonality import radial_cosine, random_cosine, scale_ratio
 
 LEMMA_1 = Claim(2, "Lemma 1: behind a normalisation, the gradient is orthogonal to z")
 ON_MINI = Claim(3, "Eq. 9: ⟨z, g⟩ ≈ 0 in a trained network, on mini-sdxl")
-ON_REAL = Claim(4, "The same on the paper's models (needs -m gpu)")
+ON_REAL = Claim(4, "Eq. 9 on the paper's models (needs -m gpu)")
 
 WIDTH, POSITIONS, TOKENS = 8, 6, 5
 SHAPE = (4, POSITIONS)
