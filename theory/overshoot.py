@@ -20,6 +20,10 @@ class Expansion:
     curvature: Tensor  # uᵀHu
     radial: Tensor  # ⟨g, z⟩, which Eq. 30 drops by Lemma 1
 
+    def bend(self, lemma_1: bool) -> Tensor:
+        """The second derivative along the geodesic: Eq. 30's with `lemma_1`, else Eq. 29's."""
+        return self.curvature if lemma_1 else self.curvature - self.radial
+
 
 def expand(objective: Objective, z: Tensor) -> Expansion:
     # The fused attention kernels have no second derivative.
@@ -37,8 +41,7 @@ def expand(objective: Objective, z: Tensor) -> Expansion:
 
 def second_order(terms: Expansion, eta: float, lemma_1: bool) -> Tensor:
     """The objective after one step: Eq. 30 with `lemma_1`, else Eq. 29."""
-    bend = terms.curvature if lemma_1 else terms.curvature - terms.radial
-    return terms.value + eta * terms.slope + eta**2 / 2 * bend
+    return terms.value + eta * terms.slope + eta**2 / 2 * terms.bend(lemma_1)
 
 
 def threshold(terms: Expansion, lemma_1: bool) -> Tensor:
@@ -46,7 +49,7 @@ def threshold(terms: Expansion, lemma_1: bool) -> Tensor:
 
     Infinite if it opens upwards, where Eq. 31 as printed would be negative.
     """
-    bend = terms.curvature if lemma_1 else terms.curvature - terms.radial
+    bend = terms.bend(lemma_1)
     return (-2 * terms.slope / bend).where(bend < 0, math.inf)
 
 

@@ -145,7 +145,7 @@ def load_pipeline(
         index = json.loads(find_index(model.source, options).read_bytes())
         family = family_of(str(index.get("_class_name")))
         if dtype is None:
-            full = model.miniature or device.type == "cpu"
+            full = model.needs_float32 or device.type == "cpu"
             dtype = torch.float32 if full else family.half_precision
         options = family.load_options | {"variant": pick_variant(model, dtype)} | options
         pipe = DiffusionPipeline.from_pretrained(model.source, dtype=dtype, **options)

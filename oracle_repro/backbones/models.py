@@ -14,7 +14,7 @@ class Model:
     source: str  # a hub id or a folder
     revision: str | None = None
     has_fp16_files: bool = False  # half the download, for those who run in float16
-    miniature: bool = False  # runs in float32 everywhere
+    needs_float32: bool = False  # by default, on a GPU too
 
 
 MODELS = {
@@ -32,7 +32,7 @@ MODELS = {
         "stabilityai/stable-diffusion-3.5-medium",
         revision="b940f670f0eda2d07fbb75229e779da1ad11eb80",
     ),
-    "mini-sdxl": Model(str(WEIGHTS / "mini-sdxl"), miniature=True),
+    "mini-sdxl": Model(str(WEIGHTS / "mini-sdxl"), needs_float32=True),
 }
 
 

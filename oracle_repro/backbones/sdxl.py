@@ -50,7 +50,7 @@ class SDXL(Backbone):
 
     def guides(self, guidance_scale: float) -> bool:
         # A UNet distilled with guidance takes the scale as an input instead.
-        return guidance_scale > 1 and self.denoiser.config.time_cond_proj_dim is None
+        return super().guides(guidance_scale) and self.denoiser.config.time_cond_proj_dim is None
 
     def first_step(self, sampling: Sampling) -> tuple[Tensor, float]:
         scheduler = copy.deepcopy(self.pipe.scheduler)

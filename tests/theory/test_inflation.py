@@ -45,9 +45,9 @@ def on_the_sphere(batch, dimension, seed=0):
     return math.sqrt(dimension) * z / norm(z)[:, None]
 
 
-def invariant(dimension):
+def invariant(z):
     """An objective that meets Lemma 1, cheap at any dimension."""
-    return lambda z: dot(z.roll(1, -1), z) / dot(z, z)
+    return dot(z.roll(1, -1), z) / dot(z, z)
 
 
 def grows(objective, z, eta):
@@ -104,16 +104,16 @@ def test_a_scale_invariant_objective_always_inflates(device, seed, dimension, et
 
 @THEOREM_3.needs("Lemma 1, or at least ⟨z, g⟩ > −η|g|²/2")
 def test_a_slight_radial_part_outweighs_a_small_step(device):
-    z, objective = on_the_sphere(8, 256).to(device), invariant(256)
-    assert all(grows(objective, z, 0.005))
-    assert not any(grows(lambda z: objective(z) - 1e-3 * dot(z, z).log(), z, 0.005))
+    z = on_the_sphere(8, 256).to(device)
+    assert all(grows(invariant, z, 0.005))
+    assert not any(grows(lambda z: invariant(z) - 1e-3 * dot(z, z).log(), z, 0.005))
 
 
 @LEAVES.support
 @given(seeds, st.floats(1e-3, 0.3), st.integers(0, 20))
 def test_matched_steps_compound(device, seed, eta, steps):
     z = gaussian(2, 64, seed=seed).to(device)
-    after, _ = ascend(invariant(64), z, matched_euclidean_step, eta, steps)
+    after, _ = ascend(invariant, z, matched_euclidean_step, eta, steps)
     assert (norm(after) / norm(z)).tolist() == pytest.approx([matched_growth(eta, steps)] * 2, 1e-9)
 
 
@@ -124,9 +124,9 @@ def test_matched_steps_compound(device, seed, eta, steps):
 def test_they_leave_at_the_predicted_step(device, model, eta):
     dimension = DIMENSIONS[model]
     steps, (_, outer) = steps_to_leave(dimension, eta, MASS), typical_radii(dimension, MASS)
-    z, objective = on_the_sphere(1, dimension).to(device), invariant(dimension)
-    inside, _ = ascend(objective, z, matched_euclidean_step, eta, steps - 1)
-    outside, _ = ascend(objective, inside, matched_euclidean_step, eta, 1)
+    z = on_the_sphere(1, dimension).to(device)
+    inside, _ = ascend(invariant, z, matched_euclidean_step, eta, steps - 1)
+    outside, _ = ascend(invariant, inside, matched_euclidean_step, eta, 1)
     assert norm(inside) <= outer < norm(outside)
 
 
@@ -135,7 +135,7 @@ def test_they_leave_at_the_predicted_step(device, model, eta):
 def test_ten_steps_at_the_papers_two_sizes(device, eta, leaves, record_property):
     dimension = DIMENSIONS["sdxl"]
     z = on_the_sphere(1, dimension).to(device)
-    after, _ = ascend(invariant(dimension), z, matched_euclidean_step, eta, 10)
+    after, _ = ascend(invariant, z, matched_euclidean_step, eta, 10)
     deviations = (norm(after) - norm(z)).item() * math.sqrt(2)  # |z| has variance ½
     assert deviations == pytest.approx(growth_in_deviations(dimension, eta, 10), rel=1e-4)
     assert (norm(after) > typical_radii(dimension, MASS)[1]).item() == leaves
