@@ -73,10 +73,13 @@ def test_table_as_json():
     report = json.loads(result.stdout)
     assert (report["scale"], report["partial"]) == ("mini", True)
     promised = {"model", "prompts", "method", "metric", "value", "interval", "n", "expected"}
-    for cell in report["cells"] + report["gains"][:-1]:  # the last is the objective's
+    for cell in report["cells"] + report["gains"]:
         assert promised <= cell.keys()
-        assert cell["interval"][0] <= cell["value"] <= cell["interval"][1]
         assert cell["verdict"] == "inconclusive"
+        if cell["metric"] == "objective_gain":
+            assert cell["interval"] is None  # too few prompts, and no bounds to fall back on
+        else:
+            assert cell["interval"][0] <= cell["value"] <= cell["interval"][1]
     levels = {(cell["method"], cell["metric"]): cell["value"] for cell in report["cells"]}
     assert len(levels) == 14
     for gain in report["gains"][:-1]:
