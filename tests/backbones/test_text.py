@@ -128,6 +128,7 @@ def test_content_words_outweigh_a_and_of_in_a_pretrained_encoder(prompt, content
     scores = impact(embed, tokens.ids, tokens.valid, tokenizer.pad_token_id)
     words = tokenizer.convert_ids_to_tokens(tokens.ids)
     weights = list(zip(words, to_weights(scores, tokens.valid).tolist(), strict=True))
+    print(*(f"{word} {weight:.2f}" for word, weight in weights[1:-1]), sep=", ")
     of_content = [weight for word, weight in weights if word in content]
     of_fillers = [weight for word, weight in weights if word in ("a", "of")]
     # Not word by word: the opening "a" of the third prompt weighs as much as "wooden".
