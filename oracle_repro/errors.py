@@ -24,6 +24,14 @@ class ModelUnavailableError(OracleError, OSError):
     """A model is gated, unreachable, missing or damaged."""
 
 
+class FileUnavailableError(ModelUnavailableError):
+    """A scorer's checkpoint or a data file is unreachable, damaged or not the published one."""
+
+
+class MissingExtraError(OracleError, ImportError):
+    """A package of the `metrics` extra is not installed."""
+
+
 class NonFiniteGradientError(OracleError, FloatingPointError):
     """The objective or its gradient is infinite or not a number."""
 
@@ -34,6 +42,10 @@ class OutOfMemoryError(OracleError, MemoryError):
 
 class PromptWarning(UserWarning):
     """The model will not read a prompt as it was written."""
+
+
+class DetectorWarning(UserWarning):
+    """A detector found almost nothing, so its score may measure the detector, not the images."""
 
 
 def check_integer(name: str, value: Any, low: int, high: int) -> int:

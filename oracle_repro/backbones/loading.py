@@ -16,36 +16,16 @@ from safetensors import SafetensorError
 
 from oracle_repro.backbones import family_of
 from oracle_repro.backbones.models import MODELS, Model, find_model
+from oracle_repro.devices import check_dtype, pick_device
 from oracle_repro.errors import (
     InputError,
     ModelUnavailableError,
     OracleError,
-    choose,
     explain_out_of_memory,
 )
 
-DTYPES: dict[str, torch.dtype] = {
-    name: getattr(torch, name) for name in ("float32", "float16", "bfloat16", "float64")
-}
 INDEX = "model_index.json"
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
-
-
-def pick_device(device: str | torch.device | None) -> torch.device:
-    if device is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        probe = torch.zeros(1, device=device)
-        probe.item()  # the meta device takes tensors too, but holds no values
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"This machine has no device {str(device)!r}; try 'cpu'.") from error
-    return probe.device
-
-
-def check_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
-    if dtype is None:
-        return None
-    return choose("dtype", str(dtype).removeprefix("torch."), DTYPES)
 
 
 def pick_variant(model: Model, dtype: torch.dtype) -> str | None:

@@ -1,0 +1,26 @@
+"""Checks a device and a dtype that a user named."""
+
+import torch
+
+from oracle_repro.errors import InputError, choose
+
+DTYPES: dict[str, torch.dtype] = {
+    name: getattr(torch, name) for name in ("float32", "float16", "bfloat16", "float64")
+}
+
+
+def pick_device(device: str | torch.device | None) -> torch.device:
+    if device is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        probe = torch.zeros(1, device=device)
+        probe.item()  # the meta device takes tensors too, but holds no values
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"This machine has no device {str(device)!r}; try 'cpu'.") from error
+    return probe.device
+
+
+def check_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+    if dtype is None:
+        return None
+    return choose("dtype", str(dtype).removeprefix("torch."), DTYPES)
