@@ -9,6 +9,7 @@ Spec = Mapping[str, Any]  # one record of GenEval's metadata: tag, include, excl
 Box = Sequence[float]  # left, top, right, bottom; y points down
 
 CATEGORIES = ("single_object", "two_object", "counting", "colors", "position", "color_attr")
+SIDES = (("left of", "right of"), ("above", "below"))  # by axis
 
 THRESHOLD = 0.3
 COUNTING_THRESHOLD = 0.9
@@ -31,11 +32,30 @@ def relations(box: Box, anchor: Box) -> set[str]:
     offsets = [(box[i] + box[i + 2] - anchor[i] - anchor[i + 2]) / 2 for i in (0, 1)]
     distance = math.hypot(*offsets)
     found = set()
-    for axis, (before, after) in enumerate([("left of", "right of"), ("above", "below")]):
+    for axis, (before, after) in enumerate(SIDES):
         extents = box[axis + 2] - box[axis] + anchor[axis + 2] - anchor[axis]
         if abs(offsets[axis]) - POSITION_MARGIN * extents > distance / 2:
             found.add(before if offsets[axis] < 0 else after)
     return found
+
+
+def spec_fault(spec: Spec) -> str | None:
+    """What keeps the rules from reading a record, if anything."""
+    if spec["tag"] not in CATEGORIES:
+        return f"its tag must be one of {', '.join(CATEGORIES)}"
+    for part in (spec["include"], spec.get("exclude", [])):
+        if not isinstance(part, list) or not spec["include"]:
+            return "include and exclude must be lists, and include not empty"
+        for index, wanted in enumerate(part):
+            match wanted:
+                case {"class": str(), "count": int(count)} if count > 0:
+                    pass
+                case _:
+                    return "each requirement needs a class and a count of 1 or more"
+            positions = [[side, i] for pair in SIDES for side in pair for i in range(index)]
+            if "position" in wanted and repr(wanted["position"]) not in map(repr, positions):
+                return "a position must be a side and the index of an earlier requirement"
+    return None
 
 
 def is_correct(spec: Spec, detections: Iterable[Detection]) -> bool:

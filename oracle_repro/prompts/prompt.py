@@ -7,11 +7,11 @@ from oracle_repro.metrics.geneval import Spec
 
 @dataclass(frozen=True)
 class Prompt:
-    """A text, with what GenEval's rules need in order to judge an image of it."""
-
     text: str
-    spec: Spec
+    spec: Spec | None = None  # what GenEval's rules need in order to judge an image of it
+    file_name: str | None = None  # of its image, where the set or the user's file gives one
 
     @property
     def category(self) -> str:
-        return str(self.spec["tag"])
+        """GenEval's category, or "" for a prompt that has none."""
+        return str(self.spec["tag"]) if self.spec else ""
