@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from oracle_repro.errors import (
+    DetectorWarning,
+    FileUnavailableError,
     InputError,
+    MissingExtraError,
     ModelUnavailableError,
     NonFiniteGradientError,
     OracleError,
@@ -16,12 +19,17 @@ from oracle_repro.errors import (
 if TYPE_CHECKING:
     from oracle_repro.backbones.loading import load_pipeline
     from oracle_repro.method.settings import Reading
+    from oracle_repro.metrics.registry import load_metric
     from oracle_repro.oracle import OracleNoise, oracle_noise
+    from oracle_repro.prompts.registry import load_prompts
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DetectorWarning",
+    "FileUnavailableError",
     "InputError",
+    "MissingExtraError",
     "ModelUnavailableError",
     "NonFiniteGradientError",
     "OracleError",
@@ -30,7 +38,9 @@ __all__ = [
     "PromptWarning",
     "Reading",
     "UnsupportedPipelineError",
+    "load_metric",
     "load_pipeline",
+    "load_prompts",
     "oracle_noise",
 ]
 
@@ -38,7 +48,9 @@ __all__ = [
 _LAZY = {
     "OracleNoise": "oracle",
     "Reading": "method.settings",
+    "load_metric": "metrics.registry",
     "load_pipeline": "backbones.loading",
+    "load_prompts": "prompts.registry",
     "oracle_noise": "oracle",
 }
 

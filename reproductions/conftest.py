@@ -3,9 +3,10 @@
 import pytest
 from rich.console import Console
 
+from oracle_repro.cli.common import progress_bar
 from oracle_repro.experiments.definitions import table_numbers
 from oracle_repro.experiments.engine import run_table
-from oracle_repro.experiments.output import as_terminal, progress_bar
+from oracle_repro.experiments.output import as_terminal
 from oracle_repro.experiments.verdicts import save_stored
 
 RESULTS = pytest.StashKey[dict]()

@@ -32,3 +32,27 @@ def data():
     if not folder:
         pytest.skip("set ORACLE_REPRO_TEST_DATA to the third-party data (see docs/architecture.md)")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """No test reads or fills the cache of whoever runs it."""
+    monkeypatch.setenv("ORACLE_REPRO_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.delenv("ORACLE_REPRO_FILES", raising=False)
+
+
+@pytest.fixture(scope="session")
+def scorer_files(tmp_path_factory):
+    from tests.support.scorers import write_all
+
+    write_all(root := tmp_path_factory.mktemp("scorers"))
+    return root
+
+
+@pytest.fixture
+def scorers(scorer_files, monkeypatch):
+    """The real scorers load narrow random weights, from the folder that this gives."""
+    from tests.support.scorers import use_narrow_scorers
+
+    use_narrow_scorers(monkeypatch, scorer_files)
+    return scorer_files

@@ -7,19 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
 from oracle_repro import oracle_noise
-from oracle_repro.cli import app
 from oracle_repro.experiments.methods import METHODS
 from oracle_repro.miniature import WEIGHTS
-from tests.support.commands import python
+from tests.support.commands import python, run
 
 QUICK = ["--num-inference-steps=2", "--steps=1"]
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 def generate(*arguments):

@@ -1,13 +1,11 @@
 """A result for people, in the terminal, and for programs, as JSON."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
 from rich import box
-from rich.console import Console, Group
-from rich.progress import track
+from rich.console import Group
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -15,12 +13,7 @@ from oracle_repro.backbones.models import MINIATURE_NOTE
 from oracle_repro.experiments.cells import GAIN, LEVEL, Cell
 from oracle_repro.experiments.definitions import GAUSSIAN, OBJECTIVE_GAIN, OVERALL
 from oracle_repro.experiments.engine import Result
-from oracle_repro.experiments.runner import Pair
 from oracle_repro.experiments.verdicts import NOT_REPRODUCED, finding
-
-
-def progress_bar(pairs: Iterator[Pair], total: int) -> Iterable[Pair]:
-    return track(pairs, f"Drawing {total} pairs", total=total, console=Console(stderr=True))
 
 
 def as_json(result: Result) -> dict[str, Any]:

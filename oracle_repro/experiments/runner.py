@@ -10,8 +10,8 @@ from oracle_repro.backbones.inputs import plan_sampling
 from oracle_repro.experiments.definitions import GAUSSIAN, Protocol
 from oracle_repro.experiments.methods import METHODS
 from oracle_repro.experiments.sampling import sample_images
-from oracle_repro.metrics.registry import METRICS
-from oracle_repro.prompts import Prompt
+from oracle_repro.metrics.registry import load_metric
+from oracle_repro.prompts.prompt import Prompt
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ def run_batch(
             for pair, trace in zip(pairs, noise.trace().T.tolist(), strict=True):
                 pair.objective_gains[method] = 100 * (trace[-1] / trace[0] - 1)
         images = sample_images(pipe, texts, seeds, sampling, latents)
-        for pair, image in zip(pairs, images, strict=True):
-            pair.scores[method] = METRICS[protocol.metric](image, pair.prompt)
+        metric = load_metric(protocol.metric)
+        for pair, row in zip(pairs, metric.measure(images, prompts), strict=True):
+            pair.scores[method] = metric.scale * float(row[0])
     return pairs
 
 

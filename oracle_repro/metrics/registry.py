@@ -1,19 +1,37 @@
 """The metrics, by name."""
 
-from collections.abc import Callable
+import torch
 
-from PIL.Image import Image
+from oracle_repro.devices import check_dtype, pick_device
+from oracle_repro.errors import choose
+from oracle_repro.metrics.aesthetics import Aesthetics
+from oracle_repro.metrics.base import Metric
+from oracle_repro.metrics.clip import ClipH, ClipScore
+from oracle_repro.metrics.fid import Fid
+from oracle_repro.metrics.geneval_score import GenEval, GenEvalDetr
+from oracle_repro.metrics.hps import Hps, Hps21
+from oracle_repro.metrics.image_reward import ImageReward
+from oracle_repro.metrics.miniature import Judge, MiniClip, MiniFrechet, MiniVendi
+from oracle_repro.metrics.pickscore import PickScore
+from oracle_repro.metrics.saturation import Saturation
+from oracle_repro.metrics.vendi import Vendi
 
-from oracle_repro.metrics.geneval import is_correct
-from oracle_repro.miniature.judge import detect
-from oracle_repro.prompts import Prompt
-
-Metric = Callable[[Image, Prompt], float]
-
-
-def judge(image: Image, prompt: Prompt) -> float:
-    """100 if the shapes in the image meet GenEval's rules for the prompt, else 0."""
-    return 100.0 * is_correct(prompt.spec, detect(image))
+_CLASSES: tuple[type[Metric], ...] = (
+    *(Hps, Hps21, ImageReward, PickScore, Aesthetics, ClipScore, ClipH),
+    *(Vendi, Fid, GenEval, GenEvalDetr, Saturation),
+    *(Judge, MiniClip, MiniVendi, MiniFrechet),
+)
+METRICS = {metric.name: metric for metric in _CLASSES}
 
 
-METRICS: dict[str, Metric] = {"judge": judge}
+def load_metric(
+    name: str, *, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None
+) -> Metric:
+    """A metric, whose checkpoint is downloaded and loaded when it first scores.
+
+    Args:
+        name: Such as "hpsv2", "imagereward" or "mini-clip"; docs/metrics.md lists them all.
+        device: By default the accelerator, if there is one.
+        dtype: By default float32, in which the scores were verified.
+    """
+    return choose("metric", name, METRICS)(pick_device(device), check_dtype(dtype) or torch.float32)

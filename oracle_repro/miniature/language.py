@@ -1,7 +1,9 @@
 """What can be asked for in the shapes world, in words and as GenEval's metadata."""
 
 import random
+import re
 from dataclasses import dataclass
+from itertools import product, starmap
 from typing import Any
 
 from oracle_repro.metrics.geneval import CATEGORIES
@@ -33,6 +35,9 @@ class Subject:
     def __str__(self) -> str:
         noun = self.shape if self.count == 1 else plural(self.shape)
         return " ".join(word for word in (NUMBERS[self.count], self.color, noun) if word)
+
+
+_SUBJECTS = {str(s): s for s in starmap(Subject, product(SHAPES, (None, *COLORS), NUMBERS))}
 
 
 @dataclass(frozen=True)
@@ -71,3 +76,21 @@ def random_request(rng: random.Random) -> Request:
     count = rng.randint(2, 4) if category == "counting" else 1
     subjects = tuple(Subject(s, rng.choice(COLORS) if colored else None, count) for s in shapes)
     return Request(category, subjects, rng.choice(RELATIONS) if category == "position" else None)
+
+
+def parse(text: str) -> Request | None:
+    """The request that a text makes, or None if the world's language has no such sentence."""
+    words = " ".join(text.lower().removesuffix(".").split())
+    opening = next(opening for opening in OPENINGS if words.startswith(opening))
+    first, *rest = re.split(f" (and|{'|'.join(RELATIONS)}) ", words.removeprefix(opening))
+    subjects = tuple(_SUBJECTS[phrase] for phrase in (first, *rest[1:]) if phrase in _SUBJECTS)
+    colored = any(subject.color for subject in subjects)
+    if not rest and subjects:
+        lone = "colors" if colored else "single_object"
+        return Request("counting" if subjects[0].count > 1 else lone, subjects)
+    # The rules look at a class's best detections only, so they cannot judge two of one shape.
+    if len(rest) != 2 or len({subject.shape for subject in subjects if subject.count == 1}) != 2:
+        return None
+    if rest[0] == "and":
+        return Request("color_attr" if colored else "two_object", subjects)
+    return Request("position", subjects, rest[0])

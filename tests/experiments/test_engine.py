@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from oracle_repro import load_pipeline
+from oracle_repro import load_pipeline, load_prompts
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.inputs import plan_sampling
 from oracle_repro.experiments.cells import claim_keys, make_cells
@@ -16,13 +16,12 @@ from oracle_repro.experiments.runner import Pair, run_pairs, seed_for
 from oracle_repro.experiments.sampling import sample_images
 from oracle_repro.experiments.verdicts import finding, load_stored, with_verdict
 from oracle_repro.oracle import oracle_noise
-from oracle_repro.prompts import PROMPT_SETS
 from tests.support.commands import python
 from tests.support.measures import PROMPT, SMALL
 
 TABLE = load_table(4)
 MINI = TABLE.protocols["mini"]
-PROMPTS = PROMPT_SETS["shapes"]()
+PROMPTS = load_prompts("shapes")
 
 
 def invented_cells(oracle):

@@ -7,14 +7,12 @@ import torch
 from diffusers import DiffusionPipeline, StableDiffusionXLPipeline
 from transformers import AutoTokenizer, CLIPModel
 
-from oracle_repro import PromptWarning, oracle_noise
+from oracle_repro import PromptWarning, load_metric, load_prompts, oracle_noise
 from oracle_repro.metrics.geneval import is_correct
-from oracle_repro.metrics.registry import judge
 from oracle_repro.miniature import WEIGHTS
 from oracle_repro.miniature.judge import detect
 from oracle_repro.miniature.language import WORDS
 from oracle_repro.miniature.training.data import draw_examples, pixels
-from oracle_repro.prompts import PROMPT_SETS
 from tests.miniature.test_world import near_misses
 
 
@@ -72,15 +70,16 @@ def test_the_clip_prefers_the_true_caption_to_every_near_miss():
 
 
 def test_it_draws_what_the_words_say(mini):
-    prompts = PROMPT_SETS["shapes-tuning"]()[:48]
+    prompts = load_prompts("shapes-tuning")[:48]
     call = {"num_inference_steps": 20, "guidance_scale": 7.5, "generator": torch.manual_seed(0)}
     images = mini([prompt.text for prompt in prompts], **call).images
-    assert 50 <= sum(map(judge, images, prompts)) / 48 <= 95
-    assert sum(map(judge, images[6:], prompts)) / 42 < 35  # the next prompt of the same category
+    judge = load_metric("judge")
+    assert 50 <= judge.score(images, prompts).value <= 95
+    assert judge.score(images[6:], prompts[:-6]).value < 35  # the next prompt of the same category
 
 
 def test_oracle_noise_raises_its_objective_on_a_trained_model(mini):
-    prompts = [prompt.text for prompt in PROMPT_SETS["shapes-tuning"]()[:12]]
+    prompts = [prompt.text for prompt in load_prompts("shapes-tuning")[:12]]
     noise = oracle_noise(mini, prompts, seed=0, measure_final=True)
     assert noise.latents.shape == (12, 4, 16, 16)
     assert (noise.final_objective > noise.objective[0]).all()

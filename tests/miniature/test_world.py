@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from oracle_repro import load_prompts
 from oracle_repro.metrics.geneval import CATEGORIES, is_correct
 from oracle_repro.miniature.judge import detect
 from oracle_repro.miniature.language import (
@@ -18,7 +19,6 @@ from oracle_repro.miniature.language import (
     random_request,
 )
 from oracle_repro.miniature.scenes import SIZES, Figure, random_scene, render
-from oracle_repro.prompts import PROMPT_SETS
 
 
 def near_misses(request):
@@ -100,7 +100,7 @@ def what_is_asked(prompt):
 
 
 def test_tuning_and_reporting_share_no_request_in_any_wording():
-    report, tuning = PROMPT_SETS["shapes"](), PROMPT_SETS["shapes-tuning"]()
+    report, tuning = load_prompts("shapes"), load_prompts("shapes-tuning")
     assert not set(map(what_is_asked, report)) & set(map(what_is_asked, tuning))
     for prompts in (report, tuning):
         assert tuple(prompt.category for prompt in prompts[:6]) == CATEGORIES

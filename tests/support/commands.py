@@ -1,9 +1,13 @@
-"""Runs Python in a process of its own."""
+"""Runs the command in this process, or Python in one of its own."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from typer.testing import CliRunner
+
+from oracle_repro.cli import app
 
 ROOT = Path(__file__).parents[2]
 
@@ -17,3 +21,7 @@ def python(*arguments, **variables):
         text=True,
         check=False,
     )
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))

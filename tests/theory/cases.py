@@ -3,12 +3,12 @@
 import torch
 from hypothesis import strategies as st
 
-from oracle_repro.prompts import PROMPT_SETS
+from oracle_repro import load_prompts
 
 # Each p-value falls below this by chance this often, over the choice of its fixed seed.
 FALSE_ALARM = 1e-4
 
-MINI_PROMPTS = [prompt.text for prompt in PROMPT_SETS["shapes"]()]
+MINI_PROMPTS = [prompt.text for prompt in load_prompts("shapes")]
 
 seeds = st.integers(0, 2**32 - 1)
 angles = st.floats(1e-4, 1.5)

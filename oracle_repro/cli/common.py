@@ -1,0 +1,61 @@
+"""What the subcommands share."""
+
+import io
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from rich.console import Console
+from rich.progress import track
+from typer import Option
+
+from oracle_repro.errors import OracleError
+
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: the fastest.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Column = Annotated[str | None, Option(help="The file's column or key that holds the prompts.")]
+
+T = TypeVar("T")
+
+
+@contextmanager
+def plain_messages(models: bool = True) -> Iterator[None]:
+    """Warnings and errors as one line each on standard error, without the libraries' chatter."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a prompt may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if models:  # these take seconds to import
+        import diffusers
+        import transformers
+
+        libraries: list[Any] = [diffusers.utils.logging, transformers.logging]
+        for library in libraries:
+            library.set_verbosity_error()
+            library.disable_progress_bar()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # diffusers warns about its own calls
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        try:
+            yield
+        except (OracleError, OSError) as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(1) from None
+
+
+def prepare_folder(path: Path) -> None:
+    """Fail now, not after the work is done, if nothing can be written there."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise OSError(
+            f"Cannot write in {path} ({error.strerror}); choose another --out."
+        ) from error
+
+
+def progress_bar(items: Iterable[T], total: int, task: str) -> Iterable[T]:
+    return track(items, task, total=total, console=Console(stderr=True))

@@ -1,0 +1,83 @@
+"""Reads images as the metrics take them: upright, in 8-bit RGB, and of a bounded size."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+import PIL.Image
+from PIL import ImageOps
+from PIL.Image import Image
+
+from oracle_repro.errors import InputError
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic")
+LONGEST_SIDE = 8192
+MOST_ELONGATION = 32  # scorers enlarge the shorter side, and the longer one with it
+
+
+def fault(image: Image) -> str | None:
+    if max(image.size) > min(LONGEST_SIDE, MOST_ELONGATION * min(image.size)):
+        return (
+            f"it is {image.width}×{image.height}, and a side may be at most {LONGEST_SIDE} pixels "
+            f"and {MOST_ELONGATION} times the other"
+        )
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these to white
+        return "it has more than 8 bits of grey; save it with 8"
+    return None
+
+
+def as_rgb(image: Image) -> Image:
+    if not isinstance(image, Image):
+        raise InputError(f"Each image must be a PIL image, not a {type(image).__name__}.")
+    if reason := fault(image):
+        raise InputError(f"Cannot score an image: {reason}.")
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def read_image(file: Path | IO[bytes], name: str) -> Image:
+    try:
+        with warnings.catch_warnings(action="ignore"), PIL.Image.open(file) as image:
+            if not (reason := fault(image)):  # from the header, before any pixel is decoded
+                return ImageOps.exif_transpose(image).convert("RGB")
+    except PIL.UnidentifiedImageError:
+        reason = "it is not an image that Pillow reads"
+    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
+        reason = str(error).rstrip(".")
+    raise InputError(f"Cannot read {name}: {reason}.")
+
+
+def entries(folder: Path) -> list[Path]:
+    """In natural order, 2 before 10, and without the hidden files that systems leave."""
+
+    def key(path: Path) -> tuple[list[str | int], str]:
+        parts = re.split(r"([0-9]+)", path.stem.casefold())
+        return [int(part) if i % 2 else part for i, part in enumerate(parts)], path.name
+
+    visible = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    return sorted(visible, key=key)
+
+
+def image_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder.")
+    return [p for p in entries(folder) if p.suffix.lower() in SUFFIXES and not p.is_dir()]
+
+
+def read_images(files: Sequence[Path]) -> Iterator[Image]:
+    return (read_image(file, str(file)) for file in files)
+
+
+def check_images(files: Sequence[Path]) -> set[tuple[int, int]]:
+    """Decode every image, so that all the bad ones are named at once. Returns their sizes."""
+    sizes, faults = set(), []
+    for file in files:
+        try:
+            sizes.add(read_image(file, str(file)).size)
+        except InputError as error:
+            faults.append(str(error))
+    if faults:
+        more = [f"And {len(faults) - 20} more."] if faults[20:] else []
+        raise InputError("\n".join(faults[:20] + more))
+    return sizes

@@ -1,0 +1,69 @@
+"""The share of images that meet GenEval's rules, whatever finds the objects in them."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from oracle_repro.errors import DetectorWarning, InputError
+from oracle_repro.metrics.base import Metric, Rows
+from oracle_repro.metrics.geneval import THRESHOLD, Detection, Spec, is_correct
+from oracle_repro.prompts.prompt import Prompt
+
+FEWEST_WITH_OBJECTS = 0.2  # the share of images; a working detector finds something in nearly all
+
+
+class Accuracy(Metric):
+    """An image's row is whether it is correct, then how many objects were found in it."""
+
+    unit, scale = "per cent of images", 100.0
+    classes: ClassVar[Sequence[str]]
+    colors: ClassVar[Sequence[str]]
+
+    @abstractmethod
+    def detect(self, image: Image, spec: Spec) -> list[Detection]: ...
+
+    def spec(self, prompt: Prompt) -> Spec:
+        if prompt.spec is None:
+            raise InputError(
+                f"{self.name} cannot tell what {prompt.text!r} asks for; give prompts that have "
+                "GenEval's tag and include, as a named set or a .jsonl file."
+            )
+        return prompt.spec
+
+    def check(self, prompts: Sequence[Prompt], sizes: Iterable[tuple[int, int]] = ()) -> None:
+        super().check(prompts, sizes)
+        for prompt in prompts:
+            for wanted in self.spec(prompt)["include"]:
+                for key, known in [("class", self.classes), ("color", self.colors)]:
+                    if key in wanted and wanted[key] not in known:
+                        raise InputError(
+                            f"{self.name} does not know the {key} {wanted[key]!r} that "
+                            f"{prompt.text!r} asks for; it knows {', '.join(known)}."
+                        )
+
+    def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
+        rows = []
+        for image, spec in zip(images, map(self.spec, prompts), strict=True):
+            found = self.detect(image, spec)
+            rows.append([float(is_correct(spec, found)), sum(d.score > THRESHOLD for d in found)])
+        return torch.tensor(rows)
+
+    def warn_if_blind(self, rows: Rows) -> None:
+        if (seen := int((rows[:, 1] > 0).sum())) < FEWEST_WITH_OBJECTS * len(rows):
+            message = (
+                f"{self.name} found an object in only {seen} of {len(rows)} images; look at them, "
+                "and if they are fine, suspect the detector's checkpoint or the device."
+            )
+            warnings.warn(message, DetectorWarning, stacklevel=4)
+
+    def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
+        """GenEval's overall score: the unweighted mean of the categories."""
+        self.warn_if_blind(rows)
+        tags = np.array([self.spec(prompt)["tag"] for prompt in prompts])
+        return float(np.mean([rows[tags == tag, 0].mean() for tag in np.unique(tags)]))

@@ -1,0 +1,62 @@
+"""The Vendi score (Friedman and Dieng 2023): the effective number of different images."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image, Resampling
+from torch import Tensor, nn
+
+from oracle_repro.downloads.fetch import fetch
+from oracle_repro.metrics.base import Metric, Rows
+from oracle_repro.metrics.checkpoints import load_network, place
+from oracle_repro.metrics.pixels import centre_square
+from oracle_repro.prompts.prompt import Prompt
+
+INCEPTION_SIDE = 299
+
+
+def vendi(features: Rows) -> float:
+    """exp of the entropy of the eigenvalues of K / n, where K holds the features' cosines."""
+    # Not `score_X`, which calls a part of SciPy that is about to go.
+    from vendi_score.vendi import score_dual
+
+    if len(features) < features.shape[1]:  # n dimensions hold the same cosines, at far less cost
+        features = np.asarray(np.linalg.qr(features.T, mode="r")).T
+    return float(score_dual(features))
+
+
+class Diversity(Metric):
+    """Vendi over the whole set, on the features that a subclass gives."""
+
+    unit = "effective number of images"
+    per_image = False
+
+    def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
+        return vendi(rows)
+
+
+class Vendi(Diversity):
+    """On vendi-score's default features."""
+
+    name, label = "vendi", "Vendi"
+    sources = ("inception-imagenet",)
+    packages = ("torchvision",)
+
+    @cached_property
+    def network(self) -> Any:
+        from torchvision.models import Inception3
+
+        network = load_network(
+            lambda: Inception3(transform_input=True, init_weights=False), fetch(self.sources[0])
+        )
+        network.fc = nn.Identity()
+        return place(network, self.device, self.dtype)
+
+    def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
+        # vendi-score leaves out ImageNet's normalisation, so this does too.
+        inputs = [centre_square(image, INCEPTION_SIDE, Resampling.BILINEAR) for image in images]
+        features: Tensor = self.network(torch.stack(inputs).to(self.device, self.dtype))
+        return features
