@@ -18,6 +18,8 @@ from oracle_repro.errors import (
 
 if TYPE_CHECKING:
     from oracle_repro.backbones.loading import load_pipeline
+    from oracle_repro.baselines.prepare import prepare_noise
+    from oracle_repro.baselines.registry import load_method
     from oracle_repro.method.settings import Reading
     from oracle_repro.metrics.registry import load_metric
     from oracle_repro.oracle import OracleNoise, oracle_noise
@@ -38,16 +40,20 @@ __all__ = [
     "PromptWarning",
     "Reading",
     "UnsupportedPipelineError",
+    "load_method",
     "load_metric",
     "load_pipeline",
     "load_prompts",
     "oracle_noise",
+    "prepare_noise",
 ]
 
 # Imported on first use, so that `oracle-repro --help` does not wait for torch.
 _LAZY = {
     "OracleNoise": "oracle",
     "Reading": "method.settings",
+    "load_method": "baselines.registry",
+    "prepare_noise": "baselines.prepare",
     "load_metric": "metrics.registry",
     "load_pipeline": "backbones.loading",
     "load_prompts": "prompts.registry",

@@ -1,5 +1,7 @@
 """Checks a device and a dtype that a user named."""
 
+import gc
+
 import torch
 
 from oracle_repro.errors import InputError, choose
@@ -24,3 +26,9 @@ def check_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
     if dtype is None:
         return None
     return choose("dtype", str(dtype).removeprefix("torch."), DTYPES)
+
+
+def free_memory() -> None:
+    """Give back what a dropped network held, before the next one loads."""
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,11 +1,17 @@
 """What the package raises. Each message is one sentence that says what to do."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+MEMORY_ADVICE = (
+    "lower the number of prompts or the height and width, use a half-precision dtype, "
+    "or turn on model offloading or gradient checkpointing"
+)
 
 
 class OracleError(Exception):
@@ -26,6 +32,10 @@ class ModelUnavailableError(OracleError, OSError):
 
 class FileUnavailableError(ModelUnavailableError):
     """A scorer's checkpoint or a data file is unreachable, damaged or not the published one."""
+
+
+class StoreError(OracleError, OSError):
+    """The store of results cannot be written, or is from a newer version."""
 
 
 class MissingExtraError(OracleError, ImportError):
@@ -64,6 +74,13 @@ def choose(what: str, name: Any, options: Mapping[str, T]) -> T:
     if not isinstance(name, str) or name not in options:
         raise InputError(f"There is no {what} {name!r}; choose from {', '.join(options)}.")
     return options[name]
+
+
+def require(user: str, packages: Iterable[str]) -> None:
+    if missing := [package for package in packages if not find_spec(package)]:
+        raise MissingExtraError(
+            f'{user} needs {missing[0]}; run `pip install ".[metrics]"` in the clone.'
+        )
 
 
 @contextmanager

@@ -12,22 +12,18 @@ from oracle_repro.backbones.attention import AttentionObjective
 from oracle_repro.backbones.base import Backbone
 from oracle_repro.backbones.borrow import borrowed
 from oracle_repro.backbones.inputs import (
-    as_seeds,
-    as_texts,
-    check_latents,
-    draw_noise,
-    plan_sampling,
+    check_call,
+    starting_noise,
 )
-from oracle_repro.backbones.text import warn_if_misread
-from oracle_repro.errors import InputError, NonFiniteGradientError, choose, explain_out_of_memory
+from oracle_repro.errors import (
+    MEMORY_ADVICE,
+    NonFiniteGradientError,
+    choose,
+    explain_out_of_memory,
+)
 from oracle_repro.method.loop import ascend
 from oracle_repro.method.settings import READINGS, Reading, Settings
 from oracle_repro.method.sphere import UPDATES
-
-MEMORY_ADVICE = (
-    "lower the number of prompts or the height and width, use a half-precision dtype, "
-    "or turn on model offloading or gradient checkpointing"
-)
 
 
 @dataclass(frozen=True)
@@ -91,18 +87,14 @@ def oracle_noise(
         measure_final: Spend one more forward pass on the objective of the result.
     """
     backbone = backbone_for(pipe)
-    prompts = as_texts("prompt", prompt)
-    negatives: list[str] = []
-    if negative_prompt is not None:
-        negatives = as_texts("negative_prompt", negative_prompt, len(prompts))
-        negative_prompt = negatives[0] if isinstance(prompt, str) else negatives
-    sampling = plan_sampling(
+    prompts, sampling = check_call(
         backbone,
+        prompt,
+        negative_prompt,
         num_inference_steps=num_inference_steps,
         guidance_scale=guidance_scale,
         height=height,
         width=width,
-        negative_prompt=negative_prompt,
     )
     defaults = backbone.defaults()
     settings = Settings(
@@ -113,19 +105,8 @@ def oracle_noise(
         weighting=weighting,
         cfg_aware=cfg_aware,
     )
-    if seed is not None and latents is not None:
-        raise InputError("Give either a seed or latents to start from, not both.")
-    for text in dict.fromkeys(prompts + negatives):
-        warn_if_misread(backbone.clips, text, stacklevel=2)
-
     with explain_out_of_memory("optimising the noise", MEMORY_ADVICE), borrowed(backbone):
-        shape = backbone.latent_shape(sampling.height, sampling.width)
-        if latents is None:
-            initial, _ = draw_noise(as_seeds(seed, len(prompts)), shape)
-        else:
-            initial = check_latents(latents, len(prompts), shape, sampling)
-        # In half precision, rounding is as large as a step of 0.005.
-        initial = initial.to(torch.promote_types(backbone.dtype, torch.float32)).to(backbone.device)
+        initial = starting_noise(backbone, sampling, len(prompts), seed, latents)
         objective = AttentionObjective(backbone, prompts, sampling, settings)
         try:
             z, trace = ascend(objective, initial, UPDATES[update], settings.eta, settings.steps)

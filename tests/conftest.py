@@ -18,12 +18,22 @@ def narrow():
 
 
 @pytest.fixture(scope="session")
-def mini():
+def minis():
+    """The trained miniatures by name, shared between tests."""
     from oracle_repro import load_pipeline
 
-    pipe = load_pipeline("mini-sdxl", device="cpu")
-    pipe.set_progress_bar_config(disable=True)
-    return pipe
+    @cache
+    def get(name, dtype=None):
+        pipe = load_pipeline(name, device="cpu", dtype=dtype)
+        pipe.set_progress_bar_config(disable=True)
+        return pipe
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def mini(minis):
+    return minis("mini-sdxl")
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +66,14 @@ def scorers(scorer_files, monkeypatch):
 
     use_narrow_scorers(monkeypatch, scorer_files)
     return scorer_files
+
+
+@pytest.fixture(scope="session")
+def narrow_npnet(tmp_path_factory):
+    """A file in the published layout, for the narrow SDXL at 64×64."""
+    import torch
+
+    from tests.support.npnet import published_state
+
+    torch.save(published_state(8, 24), path := tmp_path_factory.mktemp("npnet") / "sdxl.pth")
+    return path

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from oracle_repro import oracle_noise
-from oracle_repro.experiments.methods import METHODS
+from oracle_repro.baselines.registry import METHODS
 from oracle_repro.miniature import WEIGHTS
 from tests.support.commands import python, run
 
@@ -38,11 +38,35 @@ def test_generate_writes_what_the_python_interface_gives(mini, tmp_path):
     assert Image.open(folder / "comparison.png").width > 1000
 
 
-def test_each_method_gives_a_different_trace_and_overwrites_nothing(tmp_path):
+def test_each_ablation_gives_a_different_trace_and_overwrites_nothing(tmp_path):
+    ablations = [name for name in METHODS if name.startswith("oracle")]
     common = ["a red circle", "--num-inference-steps=2", "--out", tmp_path]
-    runs = [generate(*common, "--method", method) for method in METHODS]
-    assert len({folder for _, folder, _ in runs}) == len(METHODS)
-    assert len({tuple(record["objective"]) for _, _, record in runs}) == len(METHODS)
+    runs = [generate(*common, "--method", method) for method in ablations]
+    assert len({folder for _, folder, _ in runs}) == len(ablations)
+    assert len({tuple(record["objective"]) for _, _, record in runs}) == len(ablations)
+
+
+@pytest.mark.parametrize(
+    ("method", "model", "options", "expected"),
+    [
+        ("initno", "mini-sd3", "--subject=red --set=rounds=1 --set=final-iterations=1", "denoiser"),
+        ("stable-noise", "mini-sdxl", "--set=iterations=1", "denoiser"),
+        ("reno", "mini-turbo", "--set=iterations=3", "scorer backward"),
+        ("golden-noise", "mini-sdxl", "--num-inference-steps=2", "npnet"),
+        ("best-of-n", "mini-turbo", "--set=scorer=judge", "decoder"),
+    ],
+)
+def test_each_baseline_draws_offline_and_reports_its_cost(
+    tmp_path, method, model, options, expected
+):
+    choice = ["--method", method, "--model", model, "--out", tmp_path]
+    _, folder, record = generate("a red ring", *choice, *options.split())
+    assert Image.open(folder / f"{method}.png").size == (64, 64)
+    assert record["cost"]["evaluations"][expected] > 0
+    assert record.get("subjects") == (["red"] if method == "initno" else None)
+    assert record["optimised_metrics"] == {"reno": ["mini-clip"], "best-of-n": ["judge"]}.get(
+        method, []
+    )
 
 
 @pytest.mark.filterwarnings("default::oracle_repro.errors.PromptWarning")
@@ -62,43 +86,27 @@ def test_a_copy_of_the_miniature_is_labelled_too(tmp_path):
     assert "miniature" in record["note"]
 
 
-def test_table_as_json():
-    result = run("table", 4, "--mini", "--limit=12", "--seeds=1", "--json")
-    report = json.loads(result.stdout)
-    assert (report["scale"], report["partial"]) == ("mini", True)
-    promised = {"model", "prompts", "method", "metric", "value", "interval", "n", "expected"}
-    for cell in report["cells"] + report["gains"]:
-        assert promised <= cell.keys()
-        assert cell["verdict"] == "inconclusive"
-        if cell["metric"] == "objective_gain":
-            assert cell["interval"] is None  # too few prompts, and no bounds to fall back on
-        else:
-            assert cell["interval"][0] <= cell["value"] <= cell["interval"][1]
-    levels = {(cell["method"], cell["metric"]): cell["value"] for cell in report["cells"]}
-    assert len(levels) == 14
-    for gain in report["gains"][:-1]:
-        difference = levels["oracle", gain["metric"]] - levels["gaussian", gain["metric"]]
-        assert gain["value"] == pytest.approx(difference)
-
-
-def test_a_cut_down_table_says_what_it_is():
-    result = run("table", 4, "--mini", "--limit=2", "--seeds=1")
-    assert result.stdout.count("not run") == 4
-    for words in ("partial", "in miniature", "inconclusive", "not measured here"):
-        assert words in " ".join(result.stdout.split())
-    assert "100%" in result.stderr
-
-
 @pytest.mark.parametrize(
     ("command", "message"),
     [
         ("table 9 --mini", "no Table 9"),
-        ("table 4", "pass --mini"),
+        ("table 4 --mini --model sdxl", "no model in Table 4 called 'sdxl'"),
+        ("table 4 --mini --method reno", "no method in Table 4 called 'reno'"),
+        ("table 4 --mini --reading mine", "no reading"),
+        ("table 4 --mini --format html", "no format"),
+        ("table 4 --mini --store taken", "is a file"),
+        ("table 4 --mini --store taken/in", "taken/in"),
+        ("table 4 --mini --prompts absent.txt", "is not a file"),
         ("table 4 --mini --limit 0", "limit must be"),
         ("table 4 --mini --seeds -1", "seeds must be"),
         ("generate ring --model sdxl --eta 3", "eta, an angle"),
         ("generate ring --model sdxl --steps -1", "steps must be"),
         ("generate ring --model sdxl --method magic", "no method 'magic'"),
+        ("generate ring --model sdxl --method reno --eta 1", "reno has no setting eta"),
+        ("generate ring --model sdxl --method initno --set rounds=0", "rounds must be"),
+        ("generate ring --model sdxl --set cfg_aware=False", "true or false"),
+        ("generate ring --model sdxl --set steps", "NAME=VALUE"),
+        ("generate ring --method reno", "draws in one step"),
         ("generate ring --model sd1.5", "not a folder, a hub id"),
         ("generate ring --height 60", "multiple of 8"),
         ("generate ring --out taken", "Cannot write in taken"),

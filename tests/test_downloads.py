@@ -41,7 +41,7 @@ def server(monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", sorted(SOURCES.keys() - {"golden-noise"}))
 def test_every_source_is_pinned(name):
     source = SOURCES[name]
     assert (

@@ -6,9 +6,9 @@ import math
 
 import pytest
 import torch
+from oracle_repro.experiments.methods import METHODS
 
 from oracle_repro import NonFiniteGradientError, oracle_noise
-from oracle_repro.experiments.methods import METHODS
 from tests.support.measures import PROMPT, SMALL, angle, step_error
 from tests.support.pipelines import NAMES, build, denoiser
 from theory import DIMENSIONS

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from oracle_repro.backbones.levels import Level, Predict
 from oracle_repro.backbones.taps import Tap
 from oracle_repro.backbones.text import ClipEncoder
 from oracle_repro.errors import InputError, UnsupportedPipelineError, check_integer
@@ -91,6 +92,55 @@ class Backbone(ABC):
         """From weights of CLIP's positions to weights of all the denoiser's text positions."""
         return weights
 
+    @property
+    def is_one_step(self) -> bool:
+        return self.defaults().num_inference_steps == 1
+
+    def predictor(self, prompts: list[str], sampling: Sampling, guidance_scale: float) -> Predict:
+        """The network's guided output for these prompts, in the precision of the latent."""
+        negative = sampling.negative_prompt
+        negatives = [negative] * len(prompts) if isinstance(negative, str) else negative
+        texts = self.encode(prompts, negatives, self.guides(guidance_scale))
+        text = {key: torch.cat([t[key] for t in texts]).to(self.dtype) for key in texts[0]}
+        sampling = replace(sampling, guidance_scale=guidance_scale)
+
+        def predict(x: Tensor, timestep: float) -> Tensor:
+            inputs = torch.cat([x.to(self.dtype)] * len(texts))
+            time = torch.tensor(timestep, dtype=torch.float32, device=x.device)
+            outputs = self.denoise(inputs, time, text, sampling).to(x).chunk(len(texts))
+            return outputs[0].lerp(outputs[1], guidance_scale) if outputs[1:] else outputs[0]
+
+        return predict
+
+    def decode(self, clean: Tensor) -> Tensor:
+        """Pixels from 0 to 1."""
+        vae, config = self.pipe.vae, self.pipe.vae.config
+        if config.latents_mean is not None and config.latents_std is not None:
+            mean, spread = (
+                clean.new_tensor(v).view(-1, 1, 1)
+                for v in (config.latents_mean, config.latents_std)
+            )
+        else:
+            mean, spread = clean.new_tensor(config.shift_factor or 0), clean.new_ones(())
+        decoded: Tensor = vae.decode(
+            (clean * spread / config.scaling_factor + mean).to(vae.dtype)
+        ).sample
+        return (decoded.to(clean) / 2 + 0.5).clamp(0, 1)
+
+    @property
+    @abstractmethod
+    def output_kind(self) -> str:
+        """What the denoiser predicts: a key of `levels.OUTPUTS`."""
+
+    @abstractmethod
+    def levels(self, steps: int) -> list[Level]:
+        """Those of a deterministic sampler, from the noisiest to the clean one."""
+
+    @abstractmethod
+    def map_taps(self, side: int) -> tuple[list[Tap], list[Tap], int]:
+        """The layers whose grid is nearest this side at the model's own size: their attention to
+        the text, their attention to the image, and the latent positions along a cell."""
+
     @abstractmethod
     def defaults(self) -> Defaults: ...
 
@@ -109,7 +159,9 @@ class Backbone(ABC):
         """The unconditional text if `guided`, then the conditional, as sampling encodes them."""
 
     @abstractmethod
-    def denoise(self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling) -> None:
+    def denoise(
+        self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling
+    ) -> Tensor:
         """Call the denoiser as the pipeline does."""
 
     @abstractmethod

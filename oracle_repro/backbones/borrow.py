@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -75,4 +76,15 @@ def borrowed(backbone: Backbone) -> Iterator[None]:
         stack.callback(backbone.pipe.maybe_free_model_hooks)
         stack.enter_context(frozen(backbone.denoiser))
         stack.enter_context(without_dropout(backbone.denoiser, *(c.model for c in backbone.clips)))
+        yield
+
+
+@contextmanager
+def differentiable_vae(vae: Any) -> Iterator[None]:
+    """SDXL's VAE overflows in float16, so it is widened for a while, as the pipeline does it."""
+    with ExitStack() as stack:
+        stack.enter_context(frozen(vae))
+        if vae.dtype == torch.float16 and vae.config.force_upcast:
+            stack.callback(nn.Module.half, vae)
+            nn.Module.float(vae)
         yield

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from oracle_repro.backbones.base import Backbone, Sampling
+from oracle_repro.backbones.text import warn_if_misread
 from oracle_repro.errors import InputError, check_integer, check_number
 
 LARGEST_SEED = 2**63 - 1
@@ -60,6 +61,21 @@ def plan_sampling(
     )
 
 
+def check_call(
+    backbone: Backbone, prompt: Any, negative_prompt: Any, **keywords: Any
+) -> tuple[list[str], Sampling]:
+    """The prompts as a list, and how they will be sampled."""
+    prompts = as_texts("prompt", prompt)
+    negatives: list[str] = []
+    if negative_prompt is not None:
+        negatives = as_texts("negative_prompt", negative_prompt, len(prompts))
+        negative_prompt = negatives[0] if isinstance(prompt, str) else negatives
+    sampling = plan_sampling(backbone, negative_prompt=negative_prompt, **keywords)
+    for text in dict.fromkeys(prompts + negatives):
+        warn_if_misread(backbone.clips, text, stacklevel=3)
+    return prompts, sampling
+
+
 def as_seeds(seed: Any, count: int) -> list[int]:
     """A seed for each sample: those given, or counting up from one."""
     if seed is None:
@@ -99,3 +115,17 @@ def check_latents(latents: Any, count: int, shape: Sequence[int], sampling: Samp
                 f"but a sample's root mean square is {rms:.3g}."
             )
     return latents.detach().clone()
+
+
+def starting_noise(
+    backbone: Backbone, sampling: Sampling, count: int, seed: Any, latents: Any
+) -> Tensor:
+    if seed is not None and latents is not None:
+        raise InputError("Give either a seed or latents to start from, not both.")
+    shape = backbone.latent_shape(sampling.height, sampling.width)
+    if latents is None:
+        noise, _ = draw_noise(as_seeds(seed, count), shape)
+    else:
+        noise = check_latents(latents, count, shape, sampling)
+    # In half precision, rounding is as large as a step of 0.005.
+    return noise.to(torch.promote_types(backbone.dtype, torch.float32)).to(backbone.device)

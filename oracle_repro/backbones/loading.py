@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 
-from oracle_repro.backbones import family_of
+from oracle_repro.backbones import FAMILIES, family_of
 from oracle_repro.backbones.models import MODELS, Model, find_model
-from oracle_repro.devices import check_dtype, pick_device
+from oracle_repro.devices import DTYPES, check_dtype, pick_device
 from oracle_repro.errors import (
     InputError,
     ModelUnavailableError,
@@ -89,6 +89,32 @@ def explain_damage(source: str) -> Iterator[None]:
         raise ModelUnavailableError(f"The model {source} does not load: {reason}.") from error
 
 
+def download_pipeline(name: str, dtype: str) -> None:
+    """Get the files that `load_pipeline` will read, without loading them."""
+    from diffusers import DiffusionPipeline
+
+    model = find_model(name)
+    find_index(model.source, {"revision": model.revision})
+    if not Path(model.source).is_dir():
+        with explain_damage(model.source):
+            variant = pick_variant(model, DTYPES[dtype])
+            DiffusionPipeline.download(model.source, variant=variant, revision=model.revision)
+
+
+def is_downloaded(name: str, dtype: str) -> bool:
+    """Whether the hub's cache has weights for a named model's denoiser, its largest part."""
+    model = MODELS[name]
+    if Path(model.source).is_dir():
+        return True
+    variant = pick_variant(model, DTYPES[dtype])
+    file = f"diffusion_pytorch_model{f'.{variant}' if variant else ''}.safetensors"
+    paths = (f"{family.denoiser_name}/{file}" for family in FAMILIES)
+    return any(
+        isinstance(try_to_load_from_cache(model.source, p, revision=model.revision), str)
+        for p in paths
+    )
+
+
 def load_pipeline(
     name: str | os.PathLike[str],
     *,
@@ -100,7 +126,8 @@ def load_pipeline(
     """A stock diffusers pipeline, ready for `oracle_noise`.
 
     Args:
-        name: "sdxl", "sdxl-turbo", "sd3.5-medium", "mini-sdxl", a hub id or a folder.
+        name: "sdxl", "sdxl-turbo", "sd3.5-medium", "mini-sdxl", "mini-turbo", "mini-sd3",
+            a hub id or a folder.
         device: By default the accelerator, if there is one.
         dtype: By default float32 on a CPU and for miniatures, else the model's half precision.
         offload: Keep each network on the CPU until it is called, to fit a smaller GPU.

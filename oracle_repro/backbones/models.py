@@ -1,9 +1,11 @@
 """The models that have a name here."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from oracle_repro.downloads.fetch import sha256
 from oracle_repro.miniature import WEIGHTS
 
 MINIATURE_NOTE = "This is a miniature model: it says nothing final about the paper's models."
@@ -15,30 +17,66 @@ class Model:
     revision: str | None = None
     has_fp16_files: bool = False  # half the download, for those who run in float16
     needs_float32: bool = False  # by default, on a GPU too
+    # Rough figures for a dry run. A pass is one sample through the denoiser. For the real models
+    # it is their TFLOP at half the peak of an RTX 4090, and was never timed; a miniature's is on
+    # two CPU cores.
+    megabytes: int = 0
+    pass_seconds: float = 0
 
 
 MODELS = {
     "sdxl": Model(
         "stabilityai/stable-diffusion-xl-base-1.0",
         revision="462165984030d82259a11f4367a4eed129e94a7b",
+        megabytes=7000,
+        pass_seconds=6.8 / 82,
         has_fp16_files=True,
     ),
     "sdxl-turbo": Model(
         "stabilityai/sdxl-turbo",
         revision="71153311d3dbb46851df1931d3ca6e939de83304",
+        megabytes=7000,
+        pass_seconds=1.6 / 82,
         has_fp16_files=True,
     ),
     "sd3.5-medium": Model(
         "stabilityai/stable-diffusion-3.5-medium",
         revision="b940f670f0eda2d07fbb75229e779da1ad11eb80",
+        megabytes=17_000,
+        pass_seconds=11.3 / 82,
     ),
-    "mini-sdxl": Model(str(WEIGHTS / "mini-sdxl"), needs_float32=True),
+    "mini-sdxl": Model(str(WEIGHTS / "mini-sdxl"), needs_float32=True, pass_seconds=0.003),
+    "mini-turbo": Model(str(WEIGHTS / "mini-turbo"), needs_float32=True, pass_seconds=0.004),
+    "mini-sd3": Model(str(WEIGHTS / "mini-sd3"), needs_float32=True, pass_seconds=0.007),
+}
+
+# The real scorers and NPNet know nothing of the shapes world. No budget is changed here.
+STAND_INS: dict[str, dict[str, Any]] = {
+    "reno": {"rewards": {"mini-clip": 0.05}},
+    "best-of-n": {"scorer": "mini-clip"},
+    "golden-noise": {"checkpoint": "mini-npnet"},
 }
 
 
 def note_for(pipe: Any) -> str | None:
     """The label on a pipeline's results. A miniature's tokenizer marks it, wherever it is kept."""
     return MINIATURE_NOTE if "known_words" in pipe.tokenizer.init_kwargs else None
+
+
+def stand_ins(pipe: Any) -> dict[str, dict[str, Any]]:
+    """For each method, the settings that name the networks which go with this pipeline."""
+    return STAND_INS if note_for(pipe) else {}
+
+
+def model_identity(name: str) -> str:
+    """A named model's pinned revision, or else the hash of all the files in its folder."""
+    model = MODELS[name]
+    if model.revision:
+        return f"{model.source}@{model.revision}"
+    files = sorted(
+        p for p in Path(model.source).rglob("*") if p.suffix in (".json", ".safetensors")
+    )
+    return f"{name} (SHA-256 {hashlib.sha256(' '.join(map(sha256, files)).encode()).hexdigest()})"
 
 
 def find_model(name: str) -> Model:

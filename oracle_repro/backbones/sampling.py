@@ -8,8 +8,7 @@ from torch import Tensor
 
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.inputs import draw_noise
-from oracle_repro.errors import explain_out_of_memory
-from oracle_repro.oracle import MEMORY_ADVICE
+from oracle_repro.errors import MEMORY_ADVICE, explain_out_of_memory
 
 
 def sample_images(

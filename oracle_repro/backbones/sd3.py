@@ -1,6 +1,8 @@
 """SD3 and SD3.5: a transformer with joint attention over the image, two CLIPs and T5."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from oracle_repro.backbones.base import (
     Sampling,
     branches,
 )
+from oracle_repro.backbones.levels import CLEAN, Level
 from oracle_repro.backbones.taps import Tap
 from oracle_repro.backbones.text import tokenise
 from oracle_repro.method.settings import Reading
@@ -59,27 +62,51 @@ class SD3(Backbone):
             )
         )
 
-    def denoise(self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling) -> None:
-        self.denoiser(
+    def denoise(
+        self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling
+    ) -> Tensor:
+        output: Tensor = self.denoiser(
             hidden_states=x,
             timestep=timestep.expand(len(x)),
             encoder_hidden_states=text["states"],
             pooled_projections=text["pooled"],
-        )
+        ).sample
+        return output
+
+    @property
+    def output_kind(self) -> str:
+        return "flow"
+
+    def levels(self, steps: int) -> list[Level]:
+        from diffusers import FlowMatchEulerDiscreteScheduler
+
+        config = self.pipe.scheduler.config
+        scheduler = FlowMatchEulerDiscreteScheduler.from_config(config, use_dynamic_shifting=False)
+        scheduler.set_timesteps(steps)
+        pairs = zip(scheduler.timesteps.tolist(), scheduler.sigmas.tolist(), strict=False)
+        return [*(Level(timestep, 1 - sigma, sigma) for timestep, sigma in pairs), CLEAN]
+
+    def map_taps(self, side: int) -> tuple[list[Tap], list[Tap], int]:
+        joint = [
+            self.tap(block.attn, Reading(joint_softmax=True))
+            for block in self.denoiser.transformer_blocks
+        ]
+        to_image, to_text = ([replace(t, keys=(t.keys[i],)) for t in joint] for i in (0, 1))
+        return to_text, to_image, self.denoiser.config.patch_size
 
     def taps(self, reading: Reading) -> list[Tap]:
         blocks = self.denoiser.transformer_blocks
         last = len(blocks) - 1
-        taps = []
-        for index in (0, last // 2, last):
-            attn = blocks[index].attn  # `attn2`, where there is one, never sees the text
-            if reading.normalised_logits and attn.norm_q is not None:
-                query, image_keys, text_keys = attn.norm_q, attn.norm_k, attn.norm_added_k
-            else:
-                query, image_keys, text_keys = attn.to_q, attn.to_k, attn.add_k_proj
-            keys = (image_keys, text_keys) if reading.joint_softmax else (text_keys,)
-            taps.append(Tap(query, keys, attn.heads, attn.scale))
-        return taps
+        # `attn2`, where there is one, never sees the text.
+        return [self.tap(blocks[index].attn, reading) for index in (0, last // 2, last)]
+
+    def tap(self, attn: Any, reading: Reading) -> Tap:
+        if reading.normalised_logits and attn.norm_q is not None:
+            query, image_keys, text_keys = attn.norm_q, attn.norm_k, attn.norm_added_k
+        else:
+            query, image_keys, text_keys = attn.to_q, attn.to_k, attn.add_k_proj
+        keys = (image_keys, text_keys) if reading.joint_softmax else (text_keys,)
+        return Tap(query, keys, attn.heads, attn.scale)
 
     def spread_weights(
         self, weights: Tensor, valid: Tensor, prompts: Sequence[str], reading: Reading

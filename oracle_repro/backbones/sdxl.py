@@ -1,6 +1,7 @@
 """SDXL and SDXL-Turbo: a UNet with cross-attention to two CLIPs."""
 
 import copy
+import math
 from typing import Any, ClassVar
 
 import torch
@@ -14,6 +15,7 @@ from oracle_repro.backbones.base import (
     Sampling,
     branches,
 )
+from oracle_repro.backbones.levels import CLEAN, OUTPUTS, Level
 from oracle_repro.backbones.taps import Tap
 from oracle_repro.errors import UnsupportedPipelineError
 from oracle_repro.method.settings import Reading
@@ -43,7 +45,7 @@ class SDXL(Backbone):
     def defaults(self) -> Defaults:
         # Turbo has SDXL's class. Users swap schedulers, so the UNet's size must agree as well.
         trailing = self.pipe.scheduler.config.get("timestep_spacing") == "trailing"
-        return TURBO if trailing and self.denoiser.config.sample_size == 64 else BASE
+        return TURBO if trailing and self.denoiser.config.sample_size <= 64 else BASE
 
     def side_limits(self) -> tuple[int, int]:
         return max(8, self.pipe.vae_scale_factor), LARGEST_SIDE
@@ -70,19 +72,68 @@ class SDXL(Backbone):
             )
         )
 
-    def denoise(self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling) -> None:
+    def denoise(
+        self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling
+    ) -> Tensor:
         size = [sampling.height, sampling.width]
         time_ids = x.new_tensor([*size, 0, 0, *size]).repeat(len(x), 1)
         guidance = None
         if width := self.denoiser.config.time_cond_proj_dim:
             scale = torch.full((len(x),), sampling.guidance_scale - 1)
             guidance = self.pipe.get_guidance_scale_embedding(scale, embedding_dim=width).to(x)
-        self.denoiser(
+        output: Tensor = self.denoiser(
             x,
             timestep,
             encoder_hidden_states=text["states"],
             timestep_cond=guidance,
             added_cond_kwargs={"text_embeds": text["pooled"], "time_ids": time_ids},
+        ).sample
+        return output
+
+    @property
+    def output_kind(self) -> str:
+        kind = str(self.pipe.scheduler.config.prediction_type)
+        if kind not in OUTPUTS or not hasattr(self.pipe.scheduler, "alphas_cumprod"):
+            raise UnsupportedPipelineError(
+                "DDIM needs a scheduler with betas, that predicts ε or v."
+            )
+        return kind
+
+    def levels(self, steps: int) -> list[Level]:
+        from diffusers import DDIMScheduler
+
+        config = self.pipe.scheduler.config
+        # Named, because `from_config` passes over a value that was the other scheduler's default.
+        scheduler = DDIMScheduler.from_config(
+            config, timestep_spacing=config.get("timestep_spacing", "leading")
+        )
+        scheduler.set_timesteps(steps)
+        alphas = {t: scheduler.alphas_cumprod[t].item() for t in scheduler.timesteps.tolist()}
+        return [*(Level(t, alpha**0.5, (1 - alpha) ** 0.5) for t, alpha in alphas.items()), CLEAN]
+
+    def map_taps(self, side: int) -> tuple[list[Tap], list[Tap], int]:
+        unet = self.denoiser
+        strides = [2**level for level in range(len(unet.down_blocks))]
+        blocks = zip(
+            [*unet.down_blocks, unet.mid_block, *unet.up_blocks],
+            [*strides, strides[-1], *reversed(strides)],
+            strict=True,
+        )
+        attending = [(b, s) for b, s in blocks if getattr(b, "has_cross_attention", False)]
+        stride = min(
+            (s for _, s in attending),
+            key=lambda s: abs(math.log(unet.config.sample_size / s / side)),
+        )
+        stacks = [a for block, s in attending if s == stride for a in block.attentions]
+        layers = [layer for stack in stacks for layer in stack.transformer_blocks]
+
+        def tap(attn: Any) -> Tap:
+            return Tap(attn.to_q, (attn.to_k,), attn.heads, attn.scale)
+
+        return (
+            [tap(layer.attn2) for layer in layers],
+            [tap(layer.attn1) for layer in layers],
+            stride,
         )
 
     def taps(self, reading: Reading) -> list[Tap]:

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from oracle_repro.errors import UnsupportedPipelineError
 
+ALL = slice(None)
+
 
 @dataclass(frozen=True)
 class Tap:
@@ -21,16 +23,22 @@ class Tap:
     scale: float
     zero_text_gives_zero: bool = False  # the keys are a linear map of the text, without bias
 
-    def logits(self, outputs: dict[nn.Module, Tensor]) -> Tensor:
-        """(batch, heads, image positions, keys), in float32 at least."""
+    def logits(
+        self,
+        outputs: dict[nn.Module, Tensor],
+        samples: slice = ALL,
+        queries: slice | list[int] = ALL,
+        keys: slice = ALL,
+    ) -> Tensor:
+        """(batch, heads, image positions, keys), or a part of that, in float32 at least."""
 
-        def by_head(module: nn.Module) -> Tensor:
-            x = outputs[module]
+        def by_head(module: nn.Module, positions: slice | list[int]) -> Tensor:
+            x = outputs[module][samples][..., positions, :]
             x = x.to(torch.promote_types(x.dtype, torch.float32))
             return x if x.ndim == 4 else x.reshape(*x.shape[:2], self.heads, -1).transpose(1, 2)
 
-        keys = torch.cat([by_head(module) for module in self.keys], dim=2)
-        return by_head(self.query) @ (self.scale * keys).mT
+        joined = torch.cat([by_head(module, keys) for module in self.keys], dim=2)
+        return by_head(self.query, queries) @ (self.scale * joined).mT
 
 
 def refuse_fused(denoiser: Any) -> None:

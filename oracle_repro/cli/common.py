@@ -23,22 +23,33 @@ Column = Annotated[str | None, Option(help="The file's column or key that holds 
 T = TypeVar("T")
 
 
+def quiet_libraries() -> None:
+    import diffusers
+    import transformers
+
+    libraries: list[Any] = [diffusers.utils.logging, transformers.logging]
+    for library in libraries:
+        library.set_verbosity_error()
+        library.disable_progress_bar()
+
+
 @contextmanager
 def plain_messages(models: bool = True) -> Iterator[None]:
     """Warnings and errors as one line each on standard error, without the libraries' chatter."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a prompt may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    if models:  # these take seconds to import
-        import diffusers
-        import transformers
+    if models:  # their libraries take seconds to import
+        quiet_libraries()
+    said: set[str] = set()
 
-        libraries: list[Any] = [diffusers.utils.logging, transformers.logging]
-        for library in libraries:
-            library.set_verbosity_error()
-            library.disable_progress_bar()
+    def say_once(message: object, *_: Any, **__: Any) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            typer.echo(f"Warning: {message}", err=True)
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # diffusers warns about its own calls
-        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        warnings.showwarning = say_once
         try:
             yield
         except (OracleError, OSError) as error:

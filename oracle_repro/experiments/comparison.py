@@ -9,12 +9,11 @@ from typing import Any
 
 from PIL.Image import Image
 
-from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.models import note_for
-from oracle_repro.experiments.methods import METHODS
+from oracle_repro.backbones.sampling import sample_images
+from oracle_repro.baselines.prepare import prepare_noise
 from oracle_repro.experiments.picture import draw_comparison
 from oracle_repro.experiments.provenance import provenance
-from oracle_repro.experiments.sampling import sample_images
 
 
 @dataclass(frozen=True)
@@ -27,22 +26,22 @@ class Comparison:
 def compare(
     pipe: Any, model: str, method: str, prompt: str, seed: int, **keywords: Any
 ) -> Comparison:
-    noise = METHODS[method](pipe, [prompt], seed=seed, measure_final=True, **keywords)
+    noise = prepare_noise(pipe, [prompt], method, seed=seed, **keywords)
     (gaussian,) = sample_images(pipe, [prompt], [seed], noise.sampling)
     (optimised,) = sample_images(pipe, [prompt], [seed], noise.sampling, noise.latents)
-    # Where a "!" makes the tokenizers differ, the longer one has a name for every position.
-    tokens = max((clip.labels(prompt) for clip in backbone_for(pipe).clips), key=len)
     record = {
         "prompt": prompt,
         "model": model,
         "note": note_for(pipe),
         "method": method,
         "seed": seed,
-        "settings": asdict(noise.settings),
+        "settings": noise.method.settings(),
         "sampling": noise.sampling,
-        "tokens": tokens,
-        "token_weights": noise.token_weights[0, 1 : 1 + len(tokens)].tolist(),
-        "objective": noise.trace()[:, 0].tolist(),
+        **noise.details[0],
+        "objective_name": noise.method.objective,
+        "objective": noise.traces[0],
+        "optimised_metrics": noise.method.optimised(),
+        "cost": asdict(noise.cost),
         "provenance": provenance(pipe),
     }
     return Comparison(gaussian, optimised, record)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from oracle_repro.errors import check_integer, check_number, choose
+from oracle_repro.errors import InputError, check_integer, check_number, choose
 from oracle_repro.method.sphere import UPDATES
 
 MOST_STEPS = 10_000
@@ -60,6 +60,8 @@ class Settings:
     def __post_init__(self) -> None:
         choose("update", self.update, UPDATES)
         choose("weighting", self.weighting, WEIGHTINGS)
+        if not isinstance(self.cfg_aware, bool):  # the word "False" would count as true
+            raise InputError(f"cfg_aware must be true or false, not {self.cfg_aware!r}.")
         check_integer("steps", self.steps, 0, MOST_STEPS)
         if self.update == "euclidean-raw":
             check_number("eta, a learning rate,", self.eta, 0, 1e6)

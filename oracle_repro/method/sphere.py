@@ -21,6 +21,12 @@ def direction(v: Tensor) -> Tensor:
     return v / length(v).clamp(min=1)
 
 
+def angle_between(a: Tensor, b: Tensor) -> Tensor:
+    """In radians. Unlike the arccosine, this is accurate for small angles."""
+    u, v = direction(a), direction(b)
+    return 2 * torch.atan2(length(u - v), length(u + v))[..., 0]
+
+
 def tangent(z: Tensor, g: Tensor) -> Tensor:
     """Eq. 13: the part of `g` that is orthogonal to `z`."""
     return g - (z * g).sum(dim=-1, keepdim=True) / z.square().sum(dim=-1, keepdim=True) * z

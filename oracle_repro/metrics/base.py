@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from oracle_repro.downloads.fetch import fetch
 from oracle_repro.downloads.sources import SOURCES
-from oracle_repro.errors import InputError, MissingExtraError, explain_out_of_memory
+from oracle_repro.errors import InputError, explain_out_of_memory, require
 from oracle_repro.images import as_rgb
 from oracle_repro.metrics.pixels import centre_square, centre_square_pixels, normalise
 from oracle_repro.prompts.prompt import Prompt
@@ -82,10 +81,7 @@ class Metric(ABC):
 
     def prepare(self, prompts: Sequence[Prompt]) -> None:
         """Make sure of the packages and the files, so that a long run does not fail at its end."""
-        if missing := [package for package in self.packages if not find_spec(package)]:
-            raise MissingExtraError(
-                f'{self.name} needs {missing[0]}; run `pip install ".[metrics]"` in the clone.'
-            )
+        require(self.name, self.packages)
         for name in self.needs(prompts):
             for file in SOURCES[name].files:
                 fetch(name, file)

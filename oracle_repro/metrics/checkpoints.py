@@ -29,9 +29,23 @@ def loading(path: Path) -> Iterator[None]:
         raise FileUnavailableError(
             f"{path} is damaged, or holds objects other than tensors, which are never loaded."
         ) from error
-    except (OSError, EOFError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
+    except (
+        OSError,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+        SafetensorError,
+    ) as error:
         reason = " ".join(str(error).split())[:300].rstrip(".")
         raise FileUnavailableError(f"{path} is not the expected checkpoint: {reason}.") from error
+
+
+def read_checkpoint(path: Path) -> State:
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
 def load_network(
@@ -39,13 +53,9 @@ def load_network(
 ) -> Any:
     """`select` turns the file's contents into the state of the network that `build` makes."""
     with loading(path):
-        if path.suffix == ".safetensors":
-            state = load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
         with init_empty_weights(include_buffers=False):  # drawing a billion weights takes long
             network = build()
-        network.load_state_dict(select(state), strict=True, assign=True)
+        network.load_state_dict(select(read_checkpoint(path)), strict=True, assign=True)
         return network.eval().requires_grad_(False)
 
 

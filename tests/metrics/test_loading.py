@@ -7,8 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from oracle_repro import FileUnavailableError, InputError, MissingExtraError, load_metric
-from oracle_repro.metrics import base
+from oracle_repro import FileUnavailableError, InputError, MissingExtraError, errors, load_metric
 from oracle_repro.metrics.registry import METRICS
 from tests.support.photos import photo
 from tests.support.scorers import path_of, repin
@@ -86,6 +85,6 @@ def test_nothing_is_fetched_before_the_first_image(monkeypatch, name):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(base, "find_spec", lambda name: None)
+    monkeypatch.setattr(errors, "find_spec", lambda name: None)
     with pytest.raises(MissingExtraError, match=r"open_clip.*\[metrics\]"):
         score("hpsv2")

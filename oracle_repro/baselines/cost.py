@@ -1,0 +1,97 @@
+"""What a method costs: time, peak memory and network evaluations."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+
+from oracle_repro.backbones.base import Backbone
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of the whole batch, without the sampling that follows."""
+
+    seconds: float
+    peak_bytes: int  # weights included: allocated on a CUDA device, else resident in the process
+    evaluations: dict[str, int]  # by network and direction; each sample of a pass counts
+
+
+class Meter:
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone, self.device = backbone, backbone.device
+        self.seconds, self.peak_bytes, self.running = 0.0, 0, False
+        self.evaluations: Counter[str] = Counter()
+
+    def count(self, network: str, samples: int) -> None:
+        if self.running:
+            self.evaluations[network] += samples
+
+    def clock(self) -> float:
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+        return time.perf_counter()
+
+    def switch(self, running: bool) -> None:
+        self.running = running
+        self.seconds += -self.clock() if running else self.clock()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that is no part of the method: loading weights, and measuring its result."""
+        self.switch(False)
+        try:
+            yield
+        finally:
+            self.switch(True)
+
+    def on_call(self, network: str, module: Any, args: Any, kwargs: Any) -> None:
+        x = args[0] if args else kwargs["hidden_states"]
+        self.count(network, samples := len(x))
+        if x.requires_grad:
+            x.register_hook(lambda _: self.count(f"{network} backward", samples))
+
+    @contextmanager
+    def watching_memory(self) -> Iterator[None]:
+        if self.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self.device)
+            yield
+            self.peak_bytes = torch.cuda.max_memory_allocated(self.device)
+            return
+        done, process = threading.Event(), psutil.Process()
+
+        def watch() -> None:  # the system keeps only the peak of the process's whole life
+            while True:
+                self.peak_bytes = max(self.peak_bytes, process.memory_info().rss)
+                if done.wait(0.02):
+                    return
+
+        (watcher := threading.Thread(target=watch, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        vae = self.backbone.pipe.vae
+        networks = {"denoiser": self.backbone.denoiser} | ({"decoder": vae.decoder} if vae else {})
+        with ExitStack() as stack:
+            for name, network in networks.items():
+                hook = partial(self.on_call, name)
+                stack.enter_context(network.register_forward_pre_hook(hook, with_kwargs=True))
+            stack.enter_context(self.watching_memory())
+            self.switch(True)
+            yield
+            self.switch(False)
+
+    def cost(self) -> Cost:
+        return Cost(self.seconds, self.peak_bytes, dict(self.evaluations))

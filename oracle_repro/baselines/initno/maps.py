@@ -1,0 +1,88 @@
+"""InitNO's attention maps, on pipelines that it was not written for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oracle_repro.backbones.taps import read_taps, refuse_fused
+from oracle_repro.baselines.base import Job
+from oracle_repro.baselines.initno.losses import clean_loss, cross_loss, self_loss, smooth
+
+GRID = 16  # the authors' maps are 16×16; finer ones are pooled to that
+CLIP_POSITIONS = 77
+
+
+@dataclass(frozen=True)
+class Losses:
+    cross: float
+    self_: float
+    total: float
+
+
+class AttentionLosses:
+    """One conditional pass at the first timestep, for any of a job's samples."""
+
+    def __init__(self, job: Job, subjects: Sequence[list[int]]) -> None:
+        self.job, self.subjects, backbone = job, subjects, job.backbone
+        refuse_fused(backbone.denoiser)
+        self.cross_taps, self.self_taps, stride = backbone.map_taps(GRID)
+        self.grid = [math.ceil(side / stride) for side in job.initial.shape[2:]]
+        self.pooled = (min(self.grid[0], GRID), min(self.grid[1], GRID))
+        (self.text,) = backbone.encode(job.texts, None, guided=False)
+        timestep, self.input_scale = backbone.first_step(job.sampling)
+        self.timestep = timestep.float().to(backbone.device)
+
+    def pool(self, maps: Tensor) -> Tensor:
+        """(count, image positions) as (count, rows, columns)."""
+        return functional.adaptive_avg_pool2d(maps.reshape(-1, *self.grid), self.pooled)
+
+    def cross_maps(self, outputs: dict[nn.Module, Tensor]) -> Tensor:
+        """(batch, tokens, rows, columns), without the first and last token, and sharpened."""
+        layers = [
+            tap.logits(outputs, keys=slice(CLIP_POSITIONS)).softmax(dim=-1).mean(dim=1)
+            for tap in self.cross_taps
+        ]
+        mean = torch.stack(layers).mean(dim=0).mT
+        pooled = self.pool(mean.flatten(0, 1)).view(*mean.shape[:2], *self.pooled)
+        return (100 * pooled[:, 1:-1]).softmax(dim=1)
+
+    def self_map(self, outputs: dict[nn.Module, Tensor], row: int, cell: int) -> Tensor:
+        """What one pooled cell attends to. The whole matrices would take gigabytes."""
+        spans = []
+        for index, fine, coarse in zip(
+            divmod(cell, self.pooled[1]), self.grid, self.pooled, strict=True
+        ):
+            spans.append(range(index * fine // coarse, math.ceil((index + 1) * fine / coarse)))
+        queries = [y * self.grid[1] + x for y in spans[0] for x in spans[1]]
+        layers = [
+            tap.logits(outputs, slice(row, row + 1), queries).softmax(dim=-1).mean(dim=(1, 2))
+            for tap in self.self_taps
+        ]
+        pooled = self.pool(torch.stack(layers).mean(dim=0))[0]
+        return pooled / pooled.sum()
+
+    def __call__(self, z: Tensor, samples: list[int]) -> tuple[Tensor, list[Losses]]:
+        """The sum of the losses, for its gradient; and each sample's own."""
+        backbone = self.job.backbone
+        x = (z * self.input_scale).to(backbone.dtype)
+        text = {key: value[samples].to(backbone.dtype) for key, value in self.text.items()}
+        outputs = read_taps(
+            lambda: backbone.denoise(x, self.timestep, text, self.job.sampling),
+            self.cross_taps + self.self_taps,
+        )
+        totals, losses = [], []
+        for row, (tokens, sample) in enumerate(zip(self.cross_maps(outputs), samples, strict=True)):
+            maps = smooth(tokens[[position - 1 for position in self.subjects[sample]]])
+            cross, overlap = cross_loss(maps), maps.new_zeros(())
+            if len(maps) > 1 and cross <= 0.5:  # a faint subject has no peak to speak of
+                peaks = maps.flatten(1).argmax(dim=1).tolist()
+                overlap = self_loss(
+                    smooth(torch.stack([self.self_map(outputs, row, p) for p in peaks]))
+                )
+            totals.append(cross + overlap + (clean_loss(maps) if cross.isfinite() else 0))
+            losses.append(Losses(cross.item(), overlap.item(), totals[-1].item()))
+        return torch.stack(totals).sum(), losses
