@@ -16,7 +16,7 @@ def train(
     seed: Annotated[int, Option(help="The shipped weights have 0.")] = 0,
     steps: Annotated[int | None, Option(help="Steps for each network, for a trial.")] = None,
 ) -> None:
-    """Train the miniature's VAE, CLIP and UNet. Run it again to resume."""
+    """Train the miniature's networks. Run it again to resume."""
     with plain_messages():
         from oracle_repro.miniature.training.run import train_all
 

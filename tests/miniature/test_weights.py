@@ -1,19 +1,25 @@
 """The shipped networks do what the docs say."""
 
 import random
+from dataclasses import asdict
 
 import pytest
 import torch
-from diffusers import DiffusionPipeline, StableDiffusionXLPipeline
+from diffusers import DiffusionPipeline
 from transformers import AutoTokenizer, CLIPModel
 
 from oracle_repro import PromptWarning, load_metric, load_prompts, oracle_noise
+from oracle_repro.backbones import backbone_for
+from oracle_repro.backbones.inputs import plan_sampling
+from oracle_repro.backbones.sampling import sample_images
 from oracle_repro.metrics.geneval import is_correct
 from oracle_repro.miniature import WEIGHTS
 from oracle_repro.miniature.judge import detect
 from oracle_repro.miniature.language import WORDS
+from oracle_repro.miniature.training import sd3
 from oracle_repro.miniature.training.data import draw_examples, pixels
 from tests.miniature.test_world import near_misses
+from tests.support.pipelines import denoiser
 
 
 def test_all_weights_fit_in_25_mb_as_safetensors():
@@ -22,15 +28,21 @@ def test_all_weights_fit_in_25_mb_as_safetensors():
     assert sum(path.stat().st_size for path in files) < 25e6
 
 
-def test_it_is_an_ordinary_sdxl_folder(narrow):
-    pipe, sdxl = DiffusionPipeline.from_pretrained(WEIGHTS / "mini-sdxl"), narrow("sdxl")
-    assert type(pipe) is StableDiffusionXLPipeline
-    for name, component in sdxl.components.items():
+ORIGINALS = {"mini-sdxl": "sdxl", "mini-turbo": "sdxl-turbo", "mini-sd3": "sd3.5-medium"}
+
+
+@pytest.mark.parametrize("model", ORIGINALS)
+def test_each_is_an_ordinary_folder_with_its_originals_structure(narrow, model):
+    pipe, original = DiffusionPipeline.from_pretrained(WEIGHTS / model), narrow(ORIGINALS[model])
+    assert type(pipe) is type(original)
+    for name, component in original.components.items():
         assert type(pipe.components[name]) is type(component)
         assert getattr(pipe.components[name], "dtype", None) == getattr(component, "dtype", None)
-    for key in ("down_block_types", "mid_block_type", "up_block_types"):
-        assert pipe.unet.config[key] == sdxl.unet.config[key]
-    assert torch.equal(pipe.scheduler.alphas_cumprod, sdxl.scheduler.alphas_cumprod)
+    for key in ("down_block_types", "mid_block_type", "up_block_types", "qk_norm", "patch_size"):
+        assert denoiser(pipe).config.get(key) == denoiser(original).config.get(key)
+    ours, theirs = backbone_for(pipe), backbone_for(original)
+    assert ours.defaults() == theirs.defaults()
+    assert ours.levels(7) == theirs.levels(7)
     assert pipe.tokenizer.pad_token_id == pipe.tokenizer.eos_token_id == len(pipe.tokenizer) - 1
     assert (pipe.tokenizer_2.pad_token, pipe.tokenizer_2.pad_token_id) == ("!", 0)
 
@@ -78,7 +90,19 @@ def test_it_draws_what_the_words_say(mini):
     assert judge.score(images[6:], prompts[:-6]).value < 35  # the next prompt of the same category
 
 
-def test_oracle_noise_raises_its_objective_on_a_trained_model(mini):
+@pytest.mark.parametrize(("model", "count"), [("mini-turbo", 110), ("mini-sd3", 30)])
+def test_the_other_two_score_at_least_40(minis, model, count):
+    pipe, prompts = minis(model), load_prompts("shapes-tuning")[:count]
+    texts, sampling = [p.text for p in prompts], asdict(plan_sampling(backbone_for(pipe)))
+    images = sample_images(pipe, texts, range(count), sampling)
+    judge = load_metric("judge")
+    assert judge.score(images, prompts).value >= 40
+    assert judge.score(images[6:], prompts[:-6]).value < 35
+
+
+@pytest.mark.parametrize("model", ORIGINALS)
+def test_oracle_noise_raises_its_objective_on_a_trained_model(minis, model):
+    mini = minis(model)
     prompts = [prompt.text for prompt in load_prompts("shapes-tuning")[:12]]
     noise = oracle_noise(mini, prompts, seed=0, measure_final=True)
     assert noise.latents.shape == (12, 4, 16, 16)
@@ -98,3 +122,16 @@ def test_unknown_words_are_named(mini):
     ):
         noise = oracle_noise(mini, "A Red cat and a ring, a 猫", seed=0, steps=1)
     assert noise.latents.isfinite().all()
+
+
+@torch.no_grad()
+def test_the_short_texts_that_mini_sd3_trains_on_stand_for_the_whole(minis):
+    pipe, texts = minis("mini-sd3"), ["a red ring left of a cross", ""]
+    noise, time = torch.randn(2, 4, 16, 16, generator=torch.manual_seed(0)), torch.full((2,), 900.0)
+    states, _, pooled, _ = pipe.encode_prompt(texts, None, None, do_classifier_free_guidance=False)
+    whole = pipe.transformer(noise, states, pooled, time).sample
+    short = (noise, *sd3.encode_briefly(pipe, texts), time)
+    with sd3.PaddingInFull(patches=64):
+        weighted = pipe.transformer(*short).sample
+    assert (weighted - whole).norm() < (pipe.transformer(*short).sample - whole).norm()
+    assert (weighted - whole).norm() < 0.02 * whole.norm()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from oracle_repro.miniature.training import clip, sdxl, vae
+from oracle_repro.miniature.training import clip, npnet, sd3, sdxl, t5, turbo, vae
 from oracle_repro.miniature.training.loop import Recipe
 from oracle_repro.miniature.training.tokenizer import END, build_tokenizer
 
@@ -34,10 +34,20 @@ def train_all(out: Path, seed: int = 0, steps: int | None = None) -> Path:
     autoencoder = vae.train(*stage("VAE", vae.RECIPE))
     model, narrow = clip.train(*stage("CLIP", clip.RECIPE))
     for network in (autoencoder, model, narrow):
-        network.half().float()  # the UNet must learn from the rounded weights that are shipped
+        network.half().float()  # later networks learn from the rounded weights that are shipped
     pipe = sdxl.train(*stage("UNet", sdxl.RECIPE), autoencoder, model, narrow)
 
+    pipe.unet.half().float()
+    student = turbo.train(*stage("Turbo", turbo.RECIPE), pipe)
+    golden = npnet.train(*stage("NPNet", npnet.RECIPE), pipe)
+    encoder = t5.train(*stage("T5", t5.RECIPE)).half().float()
+    flow = sd3.train(*stage("SD3", sd3.RECIPE), autoencoder, narrow, pipe.text_encoder_2, encoder)
+
     weights = out / "weights"
+    student.save_pretrained(weights / "mini-turbo")
+    flow.save_pretrained(weights / "mini-sd3")
+    (weights / "mini-npnet").mkdir(exist_ok=True)
+    save_file(golden.state_dict(), weights / "mini-npnet" / "model.safetensors")
     pipe.save_pretrained(weights / "mini-sdxl")
     model.save_pretrained(weights / "mini-clip")
     build_tokenizer(END).save_pretrained(weights / "mini-clip")

@@ -1,6 +1,7 @@
 """`mini-sdxl`: SDXL's pipeline, block layout, scheduler and padding, around a narrow UNet."""
 
 import random
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,17 +16,19 @@ from torch.nn import functional
 from transformers import CLIPModel, CLIPTextModel, CLIPTextModelWithProjection
 
 from oracle_repro.miniature.scenes import CELL, IMAGE_SIZE
-from oracle_repro.miniature.training.data import EMPTY, draw_examples, pixels
+from oracle_repro.miniature.training.data import EMPTY
+from oracle_repro.miniature.training.latents import (
+    draw_batch,
+    drop_texts,
+    encode,
+    encode_pool,
+    stratified,
+)
 from oracle_repro.miniature.training.loop import Recipe, fit
 from oracle_repro.miniature.training.tokenizer import END, build_tokenizer
 
 RECIPE = Recipe(steps=6000, batch_size=32, learning_rate=3e-3)
 
-EXAMPLES_PER_STEP = 8  # the pool is encoded once, and each example is then seen about four times
-TEXT_DROPOUT = 0.1
-# Guidance pushes away from the unconditional scenes. Were they all as crowded as the captioned
-# ones, it would erase a lone shape, so this share of them is empty.
-EMPTY_SHARE = 0.4
 # Without its pooled summary the UNet has to read the words, through the attention under study.
 POOLED_DROPOUT = 0.5
 
@@ -77,26 +80,25 @@ def assemble(
 
 
 @torch.no_grad()
-def encode(vae: AutoencoderKL, images: Tensor) -> Tensor:
-    latents: Tensor = vae.encode(images).latent_dist.mean * vae.config.scaling_factor
-    return latents
+def encode_texts(pipe: StableDiffusionXLPipeline, texts: list[str]) -> tuple[Tensor, Tensor]:
+    states, _, pooled, _ = pipe.encode_prompt(texts, do_classifier_free_guidance=False)
+    return states, pooled
 
 
-@torch.no_grad()
-def encode_pool(
-    pipe: StableDiffusionXLPipeline, count: int, rng: random.Random
-) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """Latent, text states and pooled text of `count` examples."""
-    pool: list[tuple[Tensor, Tensor, Tensor]] = []
-    texts: dict[str, tuple[Tensor, Tensor]] = {}
-    while len(pool) < count:
-        examples = draw_examples(64, rng)
-        if new := sorted({example.text for example in examples} - texts.keys()):
-            states, _, pooled, _ = pipe.encode_prompt(new, do_classifier_free_guidance=False)
-            texts |= dict(zip(new, zip(states, pooled, strict=True), strict=True))
-        latents = encode(pipe.vae, pixels(examples))
-        pool += [(z, *texts[e.text]) for z, e in zip(latents, examples, strict=True)]
-    return pool
+def velocity(
+    unet: UNet2DConditionModel, noisy: Tensor, timesteps: Tensor, states: Tensor, pooled: Tensor
+) -> Tensor:
+    time_ids = torch.tensor([IMAGE_SIZE, IMAGE_SIZE, 0.0, 0, IMAGE_SIZE, IMAGE_SIZE])
+    added = {"text_embeds": pooled, "time_ids": time_ids.repeat(len(noisy), 1)}
+    predicted: Tensor = unet(noisy, timesteps, states, added_cond_kwargs=added).sample
+    return predicted
+
+
+def diffuse(clean: Tensor, signal: Tensor) -> tuple[Tensor, Tensor]:
+    """The latents with fresh noise, at cumulative alphas `signal`; and their true velocity."""
+    signal, noise = signal.view(-1, 1, 1, 1), torch.randn_like(clean)
+    noisy = signal.sqrt() * clean + (1 - signal).sqrt() * noise
+    return noisy, signal.sqrt() * noise - (1 - signal).sqrt() * clean
 
 
 def train(
@@ -110,28 +112,18 @@ def train(
     pipe = assemble(vae, clip, narrow)
     unet = pipe.unet.to(memory_format=torch.channels_last)
     n = recipe.batch_size
-    pool = encode_pool(pipe, max(n, EXAMPLES_PER_STEP * recipe.steps), random.Random(recipe.seed))
-    empty = encode(pipe.vae, pixels([EMPTY]))
-    time_ids = torch.tensor([IMAGE_SIZE, IMAGE_SIZE, 0.0, 0, IMAGE_SIZE, IMAGE_SIZE]).repeat(n, 1)
+    pool = encode_pool(partial(encode, vae), partial(encode_texts, pipe), recipe)
+    empty = encode(vae, [EMPTY])
 
     def loss(rng: random.Random) -> Tensor:
-        clean, states, pooled = (
-            torch.stack(part) for part in zip(*rng.sample(pool, n), strict=True)
-        )
-        # SDXL's unconditional text is all zeros.
-        has_text = torch.rand(n, 1) > TEXT_DROPOUT
-        clean = clean.where((has_text | (torch.rand(n, 1) > EMPTY_SHARE))[..., None, None], empty)
-        states = states * has_text[..., None]
+        clean, states, pooled = draw_batch(pool, n, rng)
+        has_text, clean = drop_texts(clean, empty)
+        states = states * has_text[..., None]  # SDXL's unconditional text is all zeros
         pooled = pooled * has_text * (torch.rand(n, 1) > POOLED_DROPOUT)
-        # One timestep from each of n strata, crowded towards high noise, where layout is decided.
-        timesteps = (999.99 * ((torch.arange(n) + torch.rand(n)) / n) ** 0.6).long()
-        signal = pipe.scheduler.alphas_cumprod[timesteps].view(n, 1, 1, 1)
-        noise = torch.randn_like(clean)
-        noisy = signal.sqrt() * clean + (1 - signal).sqrt() * noise
-        velocity = signal.sqrt() * noise - (1 - signal).sqrt() * clean
-        added = {"text_embeds": pooled, "time_ids": time_ids}
-        predicted = unet(noisy, timesteps, states, added_cond_kwargs=added).sample
-        return functional.mse_loss(predicted, velocity)
+        # Crowded towards high noise, where layout is decided.
+        timesteps = (999.99 * stratified(n) ** 0.6).long()
+        noisy, target = diffuse(clean, pipe.scheduler.alphas_cumprod[timesteps])
+        return functional.mse_loss(velocity(unet, noisy, timesteps, states, pooled), target)
 
     fit(unet, loss, recipe, checkpoint)
     return pipe

@@ -1,7 +1,9 @@
-"""A CLIP tokenizer in which each word of the world is one token, and any other text is bytes."""
+"""Tokenizers in which each word of the world is one token, and any other text is spelled out."""
+
+import string
 
 from tokenizers import models, pre_tokenizers
-from transformers import CLIPTokenizer
+from transformers import CLIPTokenizer, T5Tokenizer
 
 from oracle_repro.miniature.language import WORDS
 
@@ -31,3 +33,11 @@ def build_tokenizer(pad_token: str) -> CLIPTokenizer:
         model_max_length=77,
         known_words=list(WORDS),  # saved with the tokenizer; `oracle_noise` warns about others
     )
+
+
+def build_t5_tokenizer() -> T5Tokenizer:
+    """With T5's special ids: padding is 0, the end 1 and the unknown piece 2."""
+    pieces = [(piece, 0.0) for piece in ("<pad>", "</s>", "<unk>")]
+    pieces += [("▁" + word, -1.0) for word in WORDS]
+    pieces += [(letter, -5.0) for letter in "▁" + string.ascii_lowercase]
+    return T5Tokenizer(vocab=pieces, extra_ids=0, model_max_length=512)

@@ -1,0 +1,50 @@
+"""`mini-npnet`: Golden Noise's network for `mini-sdxl`, trained on re-denoised pairs."""
+
+import random
+from pathlib import Path
+
+import torch
+from diffusers import StableDiffusionXLPipeline
+from torch import Tensor
+from torch.nn import functional
+
+from oracle_repro.backbones import backbone_for
+from oracle_repro.backbones.inputs import plan_sampling
+from oracle_repro.backbones.levels import descend, invert
+from oracle_repro.baselines.golden_noise.network import NPNet, small_residual
+from oracle_repro.miniature.training.data import draw_examples
+from oracle_repro.miniature.training.latents import draw_batch
+from oracle_repro.miniature.training.loop import Recipe, fit
+from oracle_repro.miniature.training.sdxl import encode_texts
+
+RECIPE = Recipe(steps=1000, batch_size=32, learning_rate=2e-3)
+
+PAIRS_PER_STEP = 6
+GRID_STEPS, GUIDANCE = 10, 5.5
+
+
+@torch.no_grad()
+def re_denoise(pipe: StableDiffusionXLPipeline, z: Tensor, texts: list[str]) -> Tensor:
+    """One guided DDIM step, undone without guidance. What is left is some of the guidance."""
+    backbone = backbone_for(pipe)
+    sampling, levels = plan_sampling(backbone), backbone.levels(GRID_STEPS)[:2]
+    x = descend(backbone.predictor(texts, sampling, GUIDANCE), backbone.output_kind, z, levels)
+    return invert(backbone.predictor(texts, sampling, 1), backbone.output_kind, x, levels)
+
+
+def train(recipe: Recipe, checkpoint: Path, pipe: StableDiffusionXLPipeline) -> NPNet:
+    torch.manual_seed(recipe.seed)
+    rng, side = random.Random(recipe.seed), pipe.unet.config.sample_size
+    pool: list[tuple[Tensor, Tensor, Tensor]] = []
+    while len(pool) < max(recipe.batch_size, PAIRS_PER_STEP * recipe.steps):
+        texts = [example.text for example in draw_examples(32, rng)]
+        z = torch.randn(len(texts), 4, side, side)
+        pool += zip(z, encode_texts(pipe, texts)[0], re_denoise(pipe, z, texts), strict=True)
+    network = NPNet(side, pool[0][1].numel(), small_residual())
+
+    def loss(rng: random.Random) -> Tensor:
+        z, states, target = draw_batch(pool, recipe.batch_size, rng)
+        return functional.mse_loss(network(z, states), target)
+
+    fit(network, loss, recipe, checkpoint)
+    return network
