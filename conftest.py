@@ -17,6 +17,17 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # workers that each take every core slo
 
 def pytest_addoption(parser):
     group = parser.getgroup("oracle-repro")
-    group.addoption("--table", type=int, action="append", help="only this table of the paper")
+    for name, kind, text in [
+        ("--table", int, "only this table of the paper"),
+        ("--model", str, "only this model of a table"),
+        ("--prompts", str, "this prompt set or file instead"),
+        ("--method", str, "only this row, and Gaussian noise"),
+    ]:
+        group.addoption(name, type=kind, action="append", default=[], help=text)
+    group.addoption("--reading", default="paper", help="of Oracle: paper or released")
+    group.addoption("--limit", type=int, help="only the first N prompts")
+    group.addoption("--seeds", type=int, help="images for each prompt and method")
+    group.addoption("--store", help="default: outputs/store; for -m mini, a temporary folder")
+    group.addoption("--device", help="default: one GPU for each worker, or else the CPU")
     group.addoption("--record", action="store_true", help="store this run as the expected numbers")
     group.addoption("--full-size", action="store_true", help="run the full-size models (19 GB)")

@@ -1,45 +1,130 @@
-"""Measures each table once, and prints it after the tests."""
+"""Makes a test of each claim, measures each table once, and prints it after the tests."""
+
+import re
+from pathlib import Path
 
 import pytest
 from rich.console import Console
 
-from oracle_repro.cli.common import progress_bar
-from oracle_repro.experiments.definitions import table_numbers
-from oracle_repro.experiments.engine import run_table
-from oracle_repro.experiments.output import as_terminal
-from oracle_repro.experiments.verdicts import save_stored
+from oracle_repro import OracleError
+from oracle_repro.cli.common import progress_bar, quiet_libraries
+from oracle_repro.experiments import engine
+from oracle_repro.experiments.definitions import MINI, PAPER, cell_names, load_table, table_numbers
+from oracle_repro.experiments.output.formats import print_page
+from oracle_repro.experiments.output.pages import result_page, work_done
+from oracle_repro.experiments.plan import Options, select
+from oracle_repro.experiments.store import DEFAULT_STORE
+from oracle_repro.experiments.workers import silently
 
-RESULTS = pytest.StashKey[dict]()
+CLAIMS = pytest.StashKey[list]()
+PAGES = pytest.StashKey[dict]()
 
 
-def pytest_collection_finish(session):
-    if not session.items:
-        options = " ".join(f"--table {number}" for number in table_numbers())
-        raise pytest.UsageError(f"No claim matches; this version has `-m mini {options}`.")
+def scales(config):
+    """Days of GPU time start only when they are asked for by name."""
+    return [MINI, PAPER] if re.search(r"(?<!not )\bgpu\b", config.option.markexpr) else [MINI]
+
+
+def options_for(config, table, scale, store=DEFAULT_STORE):
+    """Each table takes those of the named models and methods that it has; None if it has none."""
+    given, own = config.option, table.protocols[scale]
+    models = [name for name in given.model if name in own.models]
+    methods = [name for name in given.method if name in own.rows]
+    if (given.model and not models) or (given.method and not methods):
+        return None
+    chosen = (models, given.prompts, methods, given.reading, given.limit, given.seeds)
+    return Options(*chosen, device=given.device, store=Path(given.store or store))
+
+
+def collect_claims(config):
+    claims = []
+    for table in map(load_table, sorted(set(config.option.table or table_numbers()))):
+        for scale in scales(config):
+            if options := options_for(config, table, scale):
+                protocol, checked = select(table, scale, options), set(table.claims(scale))
+                own = table.protocols[scale].prompts
+                # Other prompts are no claim of the table, but still get their measured verdict.
+                claims += [
+                    (table, scale, claim)
+                    for claim in cell_names(protocol)
+                    if claim in checked
+                    or (claim.prompts not in own and claim._replace(prompts=own[0]) in checked)
+                ]
+    for field in ("model", "method"):
+        if unknown := set(config.getoption(field)) - {getattr(c, field) for *_, c in claims}:
+            raise pytest.UsageError(f"No chosen table has the {field} {min(unknown)}.")
+    return claims
+
+
+def pytest_configure(config):
+    config.stash[PAGES] = {}
+    try:
+        config.stash[CLAIMS] = collect_claims(config)
+        if PAPER in scales(config) and not config.option.collectonly:
+            engine.table_device(PAPER, config.option.device, "use `-m mini` for the miniature")
+    except OracleError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_generate_tests(metafunc):
+    claims = [
+        pytest.param(
+            table,
+            scale,
+            claim,
+            id="-".join([f"table{table.number}", *claim]),
+            marks=pytest.mark.mini if scale == MINI else pytest.mark.gpu,
+        )
+        for table, scale, claim in metafunc.config.stash[CLAIMS]
+    ]
+    metafunc.parametrize(("table", "scale", "claim"), claims)
 
 
 @pytest.fixture(scope="session")
-def measure(pytestconfig):
-    results = pytestconfig.stash.setdefault(RESULTS, {})
+def measure(pytestconfig, tmp_path_factory):
+    results, is_worker = {}, hasattr(pytestconfig, "workerinput")
     capture = pytestconfig.pluginmanager.getplugin("capturemanager")
+    # The miniature checks the code, which results kept from earlier code would not do.
+    fresh = tmp_path_factory.getbasetemp().joinpath(".." if is_worker else "", "store").resolve()
 
-    def measured(number):
-        if number not in results:
-            results[number] = None
-            with capture.global_and_fixture_disabled():
-                results[number] = run_table(number, "mini", progress=progress_bar)
-            if pytestconfig.getoption("record"):
-                save_stored(number, results[number].cells, results[number].provenance)
-        if results[number] is None:
-            pytest.fail(f"Table {number} could not be measured; see its first failure.")
-        return results[number]
+    def run(table, scale):
+        options = options_for(pytestconfig, table, scale, fresh if scale == MINI else DEFAULT_STORE)
+        quiet_libraries()
+        with capture.global_and_fixture_disabled():
+            plan = engine.plan_table(table, scale, options)
+            work = engine.fill_store(plan, silently if is_worker else progress_bar)
+            result = engine.conclude(plan, work)
+        if pytestconfig.option.record:
+            engine.record(result)
+        with (console := Console()).capture() as text:
+            print_page([*result_page(result), *work_done(work)], console)
+        pytestconfig.stash[PAGES][f"{scale} {table.number}"] = text.get()
+        return {cell.claim: cell for cell in result.cells}
+
+    def measured(table, scale):
+        if (key := (table.number, scale)) not in results:
+            results[key] = None
+            try:
+                results[key] = run(table, scale)
+            except OracleError as error:
+                pytest.fail(str(error), pytrace=False)
+        if results[key] is None:
+            pytest.fail(f"Table {table.number} was not measured; see its first failure.", False)
+        return results[key]
 
     return measured
 
 
+def pytest_sessionfinish(session):
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["pages"] = session.config.stash[PAGES]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    node.config.stash[PAGES].update(getattr(node, "workeroutput", {}).get("pages", {}))
+
+
 def pytest_terminal_summary(terminalreporter, config):
-    console = Console()
-    for result in filter(None, config.stash.get(RESULTS, {}).values()):
-        with console.capture() as captured:
-            console.print(as_terminal(result))
-        terminalreporter.write("\n" + captured.get())
+    for _, page in sorted(config.stash[PAGES].items()):
+        terminalreporter.write("\n" + page)

@@ -1,61 +1,108 @@
 """Runs a table. The command line and pytest both come through here."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+import json
+from dataclasses import dataclass
+from pathlib import Path
 
-from oracle_repro.backbones.loading import load_pipeline
-from oracle_repro.errors import InputError, check_integer
-from oracle_repro.experiments.cells import Cell, make_cells
-from oracle_repro.experiments.definitions import Protocol, Table, load_table
-from oracle_repro.experiments.provenance import provenance
-from oracle_repro.experiments.runner import Pair, run_pairs
-from oracle_repro.experiments.verdicts import load_stored, with_verdict
+import torch
+
+from oracle_repro.errors import InputError
+from oracle_repro.experiments.cells import Cell, Expense, make_cells
+from oracle_repro.experiments.definitions import MINI, PAPER, Claim, Table, load_table
+from oracle_repro.experiments.generation import generate
+from oracle_repro.experiments.measuring import measure
+from oracle_repro.experiments.plan import Options, Plan, make_plan, select
+from oracle_repro.experiments.store import Store
+from oracle_repro.experiments.survey import fetch_everything, find_gaps
+from oracle_repro.experiments.verdicts import load_stored, stored_path, with_verdict
+from oracle_repro.experiments.workers import Progress, check_writable, silently, worker_device
 from oracle_repro.prompts.registry import load_prompts
+from oracle_repro.writing import replacing
 
-MOST_SEEDS = 1000
 
-Progress = Callable[[Iterator[Pair], int, str], Iterable[Pair]]  # given their number and a name
+@dataclass(frozen=True)
+class Work:
+    """What the store lacked when a run began, of how many."""
+
+    latents: tuple[int, int]
+    images: tuple[int, int]
+    scores: tuple[int, int]
+    damaged: list[Path]
 
 
 @dataclass(frozen=True)
 class Result:
-    table: Table
-    scale: str
-    protocol: Protocol  # as it was run
-    partial: bool  # run on other samples than the table's own
-    pairs: list[Pair]
+    plan: Plan
+    work: Work
     cells: list[Cell]
-    provenance: dict[str, str]
+    expenses: list[Expense]
+
+    @property
+    def provenance(self) -> list[dict[str, str]]:
+        """Of the stored latents, which other machines may have made."""
+        origins = [origin for expense in self.expenses for origin in expense.provenance]
+        return [origin for i, origin in enumerate(origins) if origin not in origins[:i]]
+
+    @property
+    def not_run(self) -> list[Claim]:
+        measured = {cell.claim for cell in self.cells}
+        return [claim for claim in self.plan.table.claims(self.plan.scale) if claim not in measured]
 
 
-def run_table(
-    number: int,
-    scale: str,
-    *,
-    limit: int | None = None,
-    seeds: int | None = None,
-    device: str | None = None,
-    progress: Progress = lambda pairs, total, task: pairs,
-) -> Result:
-    """Measure a table at the scale "paper" or "mini", on its first `limit` prompts."""
-    table = load_table(number)
-    full = table.protocols[scale]
-    if scale != "mini":
-        raise InputError(f"This version cannot run Table {number} on {full.model}; pass --mini.")
-    protocol = full
-    if seeds is not None:
-        protocol = replace(full, seeds=check_integer("seeds", seeds, 1, MOST_SEEDS))
-    all_prompts = load_prompts(protocol.prompts)
-    prompts = all_prompts[: None if limit is None else check_integer("limit", limit, 1, 10**9)]
-    partial = protocol != full or prompts != all_prompts
+def table_device(scale: str, name: str | None, instead: str) -> torch.device:
+    device = worker_device(name)
+    if scale == PAPER and device.type == "cpu" and name is None:
+        raise InputError(f"There is no GPU here, and the paper's models need one; {instead}.")
+    return device
 
-    pipe = load_pipeline(protocol.model, device=device)
-    pipe.set_progress_bar_config(disable=True)
-    total = len(prompts) * protocol.seeds
-    pairs = list(
-        progress(run_pairs(pipe, protocol, table.methods, prompts), total, "Drawing pairs")
+
+def plan_table(table: Table, scale: str, options: Options) -> Plan:
+    names = select(table, scale, options).prompts
+    device = table_device(scale, options.device, "pass --mini for the miniature, or --dry-run")
+    return make_plan(table, scale, options, device, {name: load_prompts(name) for name in names})
+
+
+def fill_store(plan: Plan, progress: Progress = silently) -> Work:
+    """Generate first and score after, so that a model and a scorer never share the memory."""
+    store = Store(plan.options.store)
+    gaps = find_gaps(plan, store)
+    if any(each.batches for each in gaps):
+        check_writable(store)
+    named = [line.method.checkpoints() for line in plan.lines]
+    fetch_everything(plan, gaps)
+    if named != [line.method.checkpoints() for line in plan.lines]:  # a hash was not known before
+        gaps = find_gaps(plan, store)
+    generate(plan, store, gaps, progress)
+    measure(plan, store, gaps, progress)
+    samples = sum(line.size for line in plan.lines)
+    scores = sum(line.size * len(line.metrics) for line in plan.lines)
+    return Work(
+        latents=(sum(each.missing["latents"] for each in gaps), samples),
+        images=(sum(each.missing["images"] for each in gaps), samples),
+        scores=(sum(each.missing[m] for each in gaps for m in each.line.metrics), scores),
+        damaged=sorted(store.damaged),
     )
-    stored = load_stored(number)
-    cells = make_cells(pairs, protocol, table.methods)
-    cells = [with_verdict(cell, stored, protocol, partial) for cell in cells]
-    return Result(table, scale, protocol, partial, pairs, cells, provenance(pipe))
+
+
+def conclude(plan: Plan, work: Work) -> Result:
+    cells, expenses = make_cells(plan, Store(plan.options.store))
+    stored = load_stored(plan.table.number) if plan.scale == MINI else {}
+    return Result(plan, work, [with_verdict(plan, c, stored, expenses) for c in cells], expenses)
+
+
+def run_table(number: int, scale: str, options: Options, progress: Progress = silently) -> Result:
+    """Measure a table at the scale "paper" or "mini", making only what the store lacks."""
+    plan = plan_table(load_table(number), scale, options)
+    return conclude(plan, fill_store(plan, progress))
+
+
+def record(result: Result) -> None:
+    """Make a whole miniature run the one that later runs are checked against."""
+    plan = result.plan
+    if plan.scale != MINI or plan.partial or plan.protocol.seeds != plan.own.seeds:
+        raise InputError("Only a miniature table's own protocol can be recorded.")
+    checked = set(plan.table.claims(MINI))
+    claims = {str(c.claim): round(c.value, 6) for c in result.cells if c.claim in checked}
+    text = json.dumps({"provenance": result.provenance, "claims": claims}, indent=1)
+    with replacing(stored_path(plan.table.number)) as file:
+        file.write(text.encode() + b"\n")

@@ -1,11 +1,10 @@
 """Scores a user's folder of images, one metric at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from PIL.Image import Image
 from rich import box
 from rich.console import Group
 from rich.table import Table
@@ -14,6 +13,7 @@ from rich.text import Text
 from oracle_repro.backbones.models import MINIATURE_NOTE
 from oracle_repro.errors import InputError
 from oracle_repro.experiments.folders import Pairing
+from oracle_repro.experiments.workers import Progress
 from oracle_repro.images import check_images, read_images
 from oracle_repro.metrics.base import Score
 from oracle_repro.metrics.frechet import Frechet
@@ -21,8 +21,6 @@ from oracle_repro.metrics.registry import METRICS, load_metric
 
 PAPER = ("hpsv2", "imagereward", "pickscore", "aesthetics", "vendi", "clip", "saturation")
 MINIATURE = ("judge", "mini-clip", "mini-vendi", "mini-frechet", "saturation")
-
-Progress = Callable[[Iterable[Image], int, str], Iterable[Image]]
 
 
 def default_metrics(mini: bool, count: int) -> list[str]:

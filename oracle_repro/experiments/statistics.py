@@ -1,6 +1,7 @@
-"""Means with 95% intervals that resample prompts."""
+"""Estimates with 95% intervals, in which the prompt is the unit of chance."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import stats
 
 RESAMPLES = 10_000
 TAIL = 0.025
+JACKKNIFE_GROUPS = 20
 LEAST_FREEDOM = 9  # with fewer degrees of freedom, resampling misses more often than it claims
 
 Scores = NDArray[np.float64]  # (prompts, seeds)
@@ -17,7 +19,7 @@ Scores = NDArray[np.float64]  # (prompts, seeds)
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    interval: tuple[float, float] | None  # None: too few prompts, and no bounds to fall back on
+    interval: tuple[float, float] | None  # None: too few prompts to say
     n: int
 
 
@@ -32,7 +34,10 @@ def estimate(strata: Sequence[Scores], bounds: tuple[float, float] | None = None
     n = sum(stratum.size for stratum in strata)
     fewest = min(len(m) for m in means)
     if fewest < 2 or sum(len(m) - 1 for m in means) < LEAST_FREEDOM:
-        return Estimate(value, bounds and clopper_pearson(value, fewest * len(means), bounds), n)
+        if bounds:
+            return Estimate(value, clopper_pearson(value, fewest * len(means), bounds), n)
+        pooled = np.concatenate(means)
+        return around(value, stats.sem(pooled) if len(pooled) > 1 else 0, len(pooled) - 1, n)
 
     if bounds and all(np.ptp(m) == 0 for m in means):
         # Resampling would claim certainty. Allow instead for the largest share of different
@@ -42,9 +47,50 @@ def estimate(strata: Sequence[Scores], bounds: tuple[float, float] | None = None
         return Estimate(value, (low, high), n)
 
     rng = np.random.default_rng(0)
-    resampled = np.mean([rng.choice(m, (RESAMPLES, len(m))).mean(axis=1) for m in means], axis=0)
+    resampled = np.mean([resample(m, rng) for m in means], axis=0)
     low, high = np.quantile(resampled, [tail := widened_tail(means), 1 - tail]).tolist()
     return Estimate(value, (low, high), n)
+
+
+def resample(values: Scores, rng: np.random.Generator) -> Scores:
+    """In parts, so that memory does not grow with the number of prompts."""
+    parts = np.array_split(
+        np.arange(RESAMPLES), min(RESAMPLES, 1 + RESAMPLES * len(values) // 10**5)
+    )
+    return np.concatenate([rng.choice(values, (len(p), len(values))).mean(axis=1) for p in parts])
+
+
+def around(value: float, error: float, freedom: int, n: int) -> Estimate:
+    """Student's interval."""
+    reach = float(-stats.t.ppf(TAIL, freedom) * error)
+    return Estimate(value, (value - reach, value + reach) if freedom else None, n)
+
+
+def leave_out(statistic: Callable[[Scores], float], features: Scores) -> Scores:
+    """A statistic of the whole set, and then of the set less each group of prompts in turn.
+
+    `features` is (prompts, seeds, width). Resampling would not do for Vendi or FID: it repeats
+    images, which makes every resample look less diverse than the set.
+    """
+    groups = np.arange(len(features)) % JACKKNIFE_GROUPS
+    kept = [groups != group for group in np.unique(groups)] if len(features) > 2 else []
+    sets = (features[keep].reshape(-1, features.shape[2]) for keep in [groups >= 0, *kept])
+    return np.array([statistic(each) for each in sets])
+
+
+def jackknife(values: Scores, n: int) -> Estimate:
+    """From what `leave_out` gave, or the difference of two such. It holds for sets of this size."""
+    freedom = max(len(values) - 2, 0)
+    return around(
+        float(values[0]), np.sqrt(freedom * values[1:].var()) if freedom else 0, freedom, n
+    )
+
+
+def time_ratio(slower: Scores, faster: Scores) -> Estimate:
+    """The geometric mean over samples."""
+    logs = estimate([np.log(slower / faster)])
+    interval = logs.interval and (math.exp(logs.interval[0]), math.exp(logs.interval[1]))
+    return Estimate(math.exp(logs.value), interval, logs.n)
 
 
 def clopper_pearson(value: float, n: int, bounds: tuple[float, float]) -> tuple[float, float]:

@@ -1,53 +1,180 @@
-"""Compares a miniature table's cells with the stored run of that table."""
+"""Judges each cell: a miniature's against its stored run, the others against the paper."""
 
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from oracle_repro.experiments.cells import Cell
-from oracle_repro.experiments.definitions import TABLES, Protocol
+import numpy as np
 
-REPRODUCED = "reproduced"
-NOT_REPRODUCED = "not reproduced"
-INCONCLUSIVE = "inconclusive"
-NOT_COMPARABLE = "not comparable"
+from oracle_repro.baselines.oracle import Oracle
+from oracle_repro.experiments.cells import Cell, Expense
+from oracle_repro.experiments.definitions import (
+    GAIN,
+    LEVEL,
+    MINI,
+    ORACLE,
+    PAPER,
+    RATIO,
+    SECONDS,
+    TABLES,
+    Claim,
+    Protocol,
+    Table,
+    Tolerance,
+)
+from oracle_repro.experiments.plan import Plan
+from oracle_repro.metrics.registry import METRICS
+
+REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
+INCONCLUSIVE, NOT_COMPARABLE, NOT_RUN = "inconclusive", "not comparable", "not run"
+
+Verdict = tuple[str, str]  # and its reason
+
+# An effect of 1.43 half-widths of a 95% interval is found four times in five.
+POWER_FACTOR = 1.43
 
 
 def stored_path(number: int) -> Path:
     return TABLES / f"table{number}.mini.json"
 
 
-def load_stored(number: int) -> dict[str, Any]:
-    """The stored run's value and sample size for each claim."""
+def load_stored(number: int) -> dict[str, float]:
     path = stored_path(number)
     return json.loads(path.read_text(encoding="utf-8"))["claims"] if path.exists() else {}
 
 
-def save_stored(number: int, cells: list[Cell], provenance: dict[str, str]) -> None:
-    claims = {cell.key: {"value": round(cell.value, 4), "n": cell.n} for cell in cells}
-    text = json.dumps({"provenance": provenance, "claims": claims}, indent=1)
-    stored_path(number).write_text(text + "\n", encoding="utf-8")
+def too_few(cell: Cell, half_width: float) -> Verdict:
+    """An interval narrows with the root of the number of samples."""
+    if cell.interval is None or half_width <= 0:
+        return INCONCLUSIVE, f"too few samples: {cell.n}"
+    factor = max(2, ((cell.interval[1] - cell.interval[0]) / 2 / half_width) ** 2)
+    return (
+        INCONCLUSIVE,
+        f"too few samples: {cell.n}, where about {math.ceil(factor * cell.n):,} would do",
+    )
 
 
-def with_verdict(cell: Cell, stored: dict[str, Any], protocol: Protocol, partial: bool) -> Cell:
-    """`partial` marks a run on other samples than the protocol's, for which no tolerance holds."""
-    if cell.key not in stored:
-        return replace(cell, verdict=NOT_COMPARABLE, reason="no run of this claim is stored")
-    expected, n = stored[cell.key]["value"], stored[cell.key]["n"]
-    tolerance = protocol.tolerances.get(cell.metric, protocol.tolerances["category"])
-    if partial and cell.n < n:
-        verdict, reason = INCONCLUSIVE, f"too few pairs: {cell.n} of the stored run's {n}"
-    elif partial:
-        verdict, reason = NOT_COMPARABLE, "the samples are not those of the stored run"
-    elif abs(cell.value - expected) <= tolerance:
-        verdict, reason = REPRODUCED, "within tolerance of the stored miniature run"
+def judge_level(cell: Cell, expected: float, tolerance: float) -> Verdict:
+    low, high = cell.interval or (-math.inf, math.inf)
+    if low > expected + tolerance or high < expected - tolerance:
+        return NOT_REPRODUCED, "the whole interval is outside the tolerance"
+    if (excess := abs(cell.value - expected) - tolerance) > 0:
+        return too_few(cell, excess)
+    if high - low > 2 * tolerance:
+        return too_few(cell, tolerance)
+    return REPRODUCED, "within the tolerance, with an interval no wider than it"
+
+
+def judge_gain(cell: Cell, expected: float, tolerance: float) -> Verdict:
+    """The change must be there, and in the paper's direction. A larger one does no harm."""
+    low, high = sorted(
+        math.copysign(1, expected) * end for end in cell.interval or (-math.inf, math.inf)
+    )
+    if high < abs(expected) - tolerance:
+        return NOT_REPRODUCED, "the whole interval falls too far short of the paper's change"
+    if low > 0:
+        return REPRODUCED, "the interval excludes zero, and comes near enough to the paper's change"
+    return too_few(cell, abs(expected) / POWER_FACTOR)
+
+
+def judge_ratio(cell: Cell, expected: float, tolerance: float) -> Verdict:
+    """The paper's claim is that Oracle is this much faster. Being faster still does no harm."""
+    low, high = cell.interval or (0, math.inf)
+    if high < (least := expected - tolerance):
+        return NOT_REPRODUCED, "Oracle's lead in time is smaller than the paper's"
+    if low >= least:
+        return REPRODUCED, "Oracle's lead in time is near enough to the paper's, or larger"
+    return too_few(cell, abs(cell.value - least))
+
+
+JUDGES = {LEVEL: judge_level, GAIN: judge_gain, RATIO: judge_ratio}
+
+
+def tolerance_for(
+    protocol: Protocol, scale: str, claim: Claim, expected: float
+) -> Tolerance | None:
+    tolerances = protocol.tolerances
+    if scale == PAPER and claim.kind != LEVEL:  # these are shares of the paper's own figure
+        return replace(share := tolerances[claim.kind], within=share.within * abs(expected))
+    names = (f"{claim.method} {claim.metric}", claim.metric, protocol.columns[claim.metric])
+    return next((tolerances[name] for name in names if name in tolerances), None)
+
+
+def stated_obstacle(protocol: Protocol, claim: Claim) -> str | None:
+    """The reason that the table's file gives, if any, why the paper's number is no target."""
+    for rule in protocol.not_comparable:
+        if all(value in rule.get(name, [value]) for name, value in claim._asdict().items()):
+            return str(rule["reason"])
+    return None
+
+
+def run_obstacle(plan: Plan, cell: Cell, expenses: list[Expense]) -> Verdict | None:
+    """Why this run's samples are not those that the expected number is for."""
+    own, group = plan.own, (cell.model, cell.prompts)
+    line = next(n for n in plan.lines if (n.model, n.prompt_set, n.row) == (*group, cell.method))
+    needed = plan.set_sizes[cell.prompts] * own.seeds
+    metric = METRICS.get(own.columns[cell.metric])
+    if metric and not metric.per_image and line.size != needed:
+        return NOT_COMPARABLE, f"it moves with the number of images: {line.size} here, not {needed}"
+    if len(line.prompts) < plan.set_sizes[cell.prompts] or line.seeds < own.seeds:
+        return INCONCLUSIVE, f"too few samples: {line.size} of the table's {needed:,}"
+    if cell.kind == RATIO:
+        pair = [
+            e for e in expenses if (e.model, e.prompts) == group and e.method in (ORACLE, line.row)
+        ]
+        if len({origin["hardware"] for e in pair for origin in e.provenance}) > 1:
+            return NOT_COMPARABLE, "the two methods were timed on different hardware"
+    other_reading = isinstance(line.method, Oracle) and line.method.reading != "paper"
+    changed = other_reading or line.seeds != own.seeds or line.setup != own.models[cell.model]
+    if plan.scale == MINI and changed:
+        return NOT_COMPARABLE, "the seeds, reading or precision are not those of the stored run"
+    return None
+
+
+def paper_sign(table: Table, cell: Cell) -> str | None:
+    """Whether a miniature's gain points as the paper's does, on all of the paper's prompt sets."""
+    names = table.protocols[MINI].stands_for
+    model, metric = (names.get(name, name) for name in (cell.model, cell.metric))
+    claims = (Claim(GAIN, model, p, cell.method, metric) for p in table.protocols[PAPER].prompts)
+    signs = {np.sign(gain) for claim in claims if (gain := table.in_paper(claim)) is not None}
+    if not signs or not cell.value:
+        return None
+    return (
+        "paper mixed" if len(signs) > 1 else "agrees" if np.sign(cell.value) in signs else "differs"
+    )
+
+
+def with_verdict(plan: Plan, cell: Cell, stored: dict[str, float], expenses: list[Expense]) -> Cell:
+    claim, is_mini = cell.claim, plan.scale == MINI
+    expected = stored.get(str(claim)) if is_mini else plan.table.in_paper(claim)
+    tolerance = None if expected is None else tolerance_for(plan.own, plan.scale, claim, expected)
+    if cell.metric == SECONDS and (is_mini or cell.kind == LEVEL):
+        verdict, expected = (NOT_COMPARABLE, "seconds belong to one machine"), None
+    elif expected is None:
+        verdict = (
+            NOT_COMPARABLE,
+            "no run of it is stored" if is_mini else "the paper has no such number",
+        )
+    elif reason := stated_obstacle(plan.own, claim):
+        verdict = NOT_COMPARABLE, reason
+    elif obstacle := run_obstacle(plan, cell, expenses):
+        verdict = obstacle
+    elif tolerance is None:
+        raise LookupError(f"Table {plan.table.number} has no tolerance for {claim}.")
+    elif is_mini:  # the seeds are the same, so the interval has no say
+        near = abs(cell.value - expected) <= tolerance.within
+        where = f"{'within' if near else 'outside'} the tolerance of the stored miniature run"
+        verdict = REPRODUCED if near else NOT_REPRODUCED, where
+    elif cell.kind == GAIN and abs(expected) <= 1.5 * plan.table.last_digit.get(cell.metric, 0.01):
+        verdict = NOT_COMPARABLE, "the paper's change is within the rounding of its numbers"
     else:
-        verdict, reason = NOT_REPRODUCED, "outside the tolerance of the stored miniature run"
-    return replace(cell, expected=expected, tolerance=tolerance, verdict=verdict, reason=reason)
-
-
-def finding(gain: Cell) -> str:
-    """What a gain's own interval says, whatever was stored."""
-    low, high = gain.interval or (0, 0)
-    return "gain" if low > 0 else "loss" if high < 0 else "unclear"
+        verdict = JUDGES[cell.kind](cell, expected, tolerance.within)
+    return replace(
+        cell,
+        expected=expected,
+        tolerance=tolerance.within if tolerance else None,
+        verdict=verdict[0],
+        reason=verdict[1],
+        paper_sign=paper_sign(plan.table, cell) if is_mini and cell.kind == GAIN else None,
+    )

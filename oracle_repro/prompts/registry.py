@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from oracle_repro.downloads.fetch import is_here, own_copy
 from oracle_repro.errors import InputError
 from oracle_repro.prompts import published
 from oracle_repro.prompts.files import read_prompts
@@ -17,18 +18,34 @@ from oracle_repro.prompts.shapes import shapes_prompts
 class PromptSet:
     load: Callable[[], list[Prompt]]
     about: str  # its credit, and what was left out
+    source: str = ""  # what it downloads
+    size: int = 0  # of a set that must be downloaded
+
+    def is_here(self) -> bool:
+        return (
+            not self.source
+            or is_here(self.source)
+            or bool(own_copy(self.source, published.CAPTIONS))
+        )
 
 
 PROMPT_SETS = {
-    "drawbench": PromptSet(published.drawbench, "DrawBench (Saharia et al. 2022)."),
+    "drawbench": PromptSet(
+        published.drawbench, "DrawBench (Saharia et al. 2022).", "drawbench", 200
+    ),
     "pick-a-pic": PromptSet(
         published.pick_a_pic,
         "Pick-a-Pic (Kirstain et al. 2023): the first 100 prompts of Golden Noise's file, less "
         f"{len(published.PICK_A_PIC_EXCLUDED)} model-labelled as sexual or as describing minors.",
+        "pick-a-pic",
+        89,
     ),
-    "geneval": PromptSet(published.geneval, "GenEval (Ghosh et al. 2023)."),
+    "geneval": PromptSet(published.geneval, "GenEval (Ghosh et al. 2023).", "geneval", 553),
     "coco": PromptSet(
-        published.coco, "COCO 2017 val (Lin et al. 2014, CC BY 4.0): each image's first caption."
+        published.coco,
+        "COCO 2017 val (Lin et al. 2014, CC BY 4.0): each image's first caption.",
+        "coco-captions",
+        5000,
     ),
     "shapes": PromptSet(partial(shapes_prompts, "report"), "The miniature's split for reporting."),
     "shapes-tuning": PromptSet(

@@ -5,15 +5,15 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 import torch
+from oracle_repro.experiments.methods import METHODS
+from oracle_repro.experiments.sampling import sample_images
 
 from oracle_repro import load_pipeline, load_prompts
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.inputs import plan_sampling
 from oracle_repro.experiments.cells import claim_keys, make_cells
 from oracle_repro.experiments.definitions import load_table
-from oracle_repro.experiments.methods import METHODS
 from oracle_repro.experiments.runner import Pair, run_pairs, seed_for
-from oracle_repro.experiments.sampling import sample_images
 from oracle_repro.experiments.verdicts import finding, load_stored, with_verdict
 from oracle_repro.oracle import oracle_noise
 from tests.support.commands import python

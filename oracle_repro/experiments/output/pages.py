@@ -1,0 +1,193 @@
+"""What is said about a table, as plain text in grids. `formats` gives it a form."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import groupby
+
+from oracle_repro.backbones.models import MINIATURE_NOTE
+from oracle_repro.experiments import definitions
+from oracle_repro.experiments.cells import Cell
+from oracle_repro.experiments.definitions import GAIN, LEVEL, MINI, RATIO, SECONDS
+from oracle_repro.experiments.dry_run import Forecast
+from oracle_repro.experiments.engine import Result, Work
+from oracle_repro.experiments.plan import Plan
+from oracle_repro.experiments.verdicts import NOT_REPRODUCED, NOT_RUN
+from oracle_repro.metrics.registry import METRICS
+
+LABELS = {name: metric.label for name, metric in METRICS.items()} | {
+    "single_object": "Single object",
+    "two_object": "Two objects",
+    "counting": "Counting",
+    "colors": "Colour",
+    "position": "Position",
+    "color_attr": "Colour attribution",
+    definitions.OVERALL: "Overall",
+    definitions.OBJECTIVE_GAIN: "Objective, % gain",
+    definitions.NORM: "Noise RMS",
+    SECONDS: "Seconds",
+}
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    labels: int = 1  # the columns at the left that name a row
+
+
+Page = list[str | Grid]  # the first text is its heading
+
+
+def decimals(plan: Plan, column: str) -> int:
+    metric = plan.protocol.columns[column]
+    if metric == definitions.NORM or metric in plan.protocol.scales:
+        return 4
+    return {SECONDS: 3, "judge": 1}.get(metric, 2)
+
+
+def number(plan: Plan, cell: Cell, value: float | None) -> str:
+    if value is None:
+        return ""
+    if cell.kind == RATIO:
+        return f"{value:.1f}×"
+    return f"{value:{'+' if cell.kind == GAIN else ''}z.{decimals(plan, cell.metric)}f}"
+
+
+def interval(plan: Plan, cell: Cell) -> str:
+    return (
+        " to ".join(number(plan, cell, end) for end in cell.interval) if cell.interval else "none"
+    )
+
+
+def measured(plan: Plan, cell: Cell) -> str:
+    return number(plan, cell, cell.value) + "†" * cell.optimised
+
+
+def describe(cell: Cell) -> str:
+    """A claim in one line, with all that is needed to judge it."""
+    ends = "{:.5g} to {:.5g}".format(*cell.interval) if cell.interval else "none"
+    expected, tolerance = (
+        "none" if x is None else f"{x:.5g}" for x in (cell.expected, cell.tolerance)
+    )
+    return (
+        f"{cell.claim}: {cell.verdict} ({cell.reason}); expected {expected}, measured "
+        f"{cell.value:.5g}, 95% interval {ends}, tolerance {tolerance}, n = {cell.n}"
+    )
+
+
+def levels(plan: Plan, title: str, cells: list[Cell]) -> Grid:
+    found = {(cell.method, cell.metric): cell for cell in cells if cell.kind == LEVEL}
+    rows = []
+    for method, row in plan.own.rows.items():
+        line = [found.get((method, column)) for column in plan.own.columns]
+        gaps = [NOT_RUN if definitions.kinds(method, column) else "" for column in plan.own.columns]
+        rows.append(
+            [
+                row.label,
+                *(measured(plan, c) if c else gap for c, gap in zip(line, gaps, strict=True)),
+            ]
+        )
+        if plan.scale != MINI and any(cell and cell.expected is not None for cell in line):
+            claims = [cell if cell and cell.expected is not None else None for cell in line]
+            rows.append(
+                ["  in the paper", *(number(plan, c, c.expected) if c else "" for c in claims)]
+            )
+            rows.append(["  verdict", *(str(c.verdict) if c else "" for c in claims)])
+    return Grid(title, ["Method", *(LABELS[column] for column in plan.own.columns)], rows)
+
+
+def gains(plan: Plan, title: str, cells: list[Cell]) -> Grid:
+    is_mini, rows = plan.scale == MINI, []
+    shown = [c for c in cells if c.kind == GAIN or (c.kind == RATIO and not is_mini)]
+    for method, own in groupby(shown, key=lambda cell: cell.method):
+        for index, cell in enumerate(own):
+            names = ["" if index else plan.own.rows[method].label, LABELS[cell.metric]]
+            if cell.kind == RATIO:
+                names[1] = "Time over Oracle's"
+            if is_mini:
+                last = [cell.finding or "", cell.paper_sign or ""]
+            elif cell.expected is None:
+                last = ["", cell.finding or ""]
+            else:
+                last = [number(plan, cell, cell.expected), str(cell.verdict)]
+            rows.append([*names, measured(plan, cell), interval(plan, cell), *last])
+    last = ["Finding", "Paper's sign"] if is_mini else ["Paper", "Verdict"]
+    return Grid(title, ["Method", "Metric", "Gain", "95% interval", *last], rows, labels=2)
+
+
+def work_done(work: Work) -> Iterator[str]:
+    parts = [(*work.latents, "latents"), (*work.images, "images"), (*work.scores, "scores")]
+    made = ", ".join(f"{missing:,} of {total:,} {name}" for missing, total, name in parts)
+    yield f"Made {made}; the rest were in the store."
+    yield from (f"Redone, because it was damaged: {path}" for path in work.damaged[:10])
+    if work.damaged[10:]:
+        yield f"Redone, because they were damaged: {len(work.damaged) - 10} more files."
+
+
+def heading(plan: Plan) -> str:
+    mini = ", in miniature" if plan.scale == MINI else ""
+    return f"Table {plan.table.number}: {plan.table.title}{mini}" + " (partial)" * plan.partial
+
+
+def notes(result: Result) -> Iterator[str]:
+    plan, checked = result.plan, set(result.plan.table.claims(result.plan.scale))
+    claims = [cell for cell in result.cells if cell.claim in checked]
+    tally = Counter(str(cell.verdict) for cell in claims) + Counter({NOT_RUN: len(result.not_run)})
+    against = "the stored miniature run" if plan.scale == MINI else "the paper"
+    yield f"Checked against {against}: {', '.join(f'{n} {word}' for word, n in tally.items())}."
+    yield from (describe(cell) for cell in claims if cell.verdict == NOT_REPRODUCED)
+    if plan.scale != MINI:
+        reasons = (c.reason for c in claims if c.verdict == "not comparable")
+        yield from (f"Not comparable: {reason}." for reason in dict.fromkeys(reasons))
+    yield from plan.left_out
+    yield 'A gain is paired with Gaussian noise; "unclear" means that its interval includes zero.'
+    if any(cell.optimised for cell in result.cells):
+        yield "† The method optimised this metric or a close relative, so it is no fair test."
+    if "geneval" in plan.own.columns.values():
+        yield "GenEval is approximate here: its rules are exact, but its detector is a twin."
+    if plan.options.reading != "paper":
+        yield f"Oracle ran in the {plan.options.reading} reading."
+    hardware = dict.fromkeys(f"{o['hardware']}, {o['dtype']}" for o in result.provenance)
+    yield f"Drawn on {' and '.join(hardware)}."
+    if plan.scale == MINI:
+        twins = [f"{a} for {b}" for a, b in plan.own.stands_for.items()]
+        yield f"The paper's signs are not measured here; they take {', '.join(twins)}."
+        yield MINIATURE_NOTE
+
+
+def result_page(result: Result) -> Page:
+    plan = result.plan
+    page: Page = [heading(plan)]
+    for (model, prompts), group in groupby(result.cells, key=lambda c: (c.model, c.prompts)):
+        cells, count = list(group), min(plan.set_sizes[prompts], plan.options.limit or 10**9)
+        title = f"{model} on {prompts}: prompts × seeds = {count} × {plan.protocol.seeds}"
+        page += [levels(plan, title, cells), gains(plan, f"{model} on {prompts}: gains", cells)]
+    return [part for part in page if isinstance(part, str) or part.rows] + [*notes(result)]
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def forecast_page(forecast: Forecast) -> Page:
+    header = ["Model", "Prompts", "Method", "Images to make", "Stored", "Scores to make", "Time"]
+    rows = [
+        [r.model, r.prompts, r.method]
+        + [f"{n:,}" for n in (r.images_to_make, r.images_stored, r.scores_to_make)]
+        + [duration(r.seconds)]
+        for r in forecast.rows
+    ]
+    files = [[name, f"{size:,}"] for name, size in forecast.downloads.items()]
+    machine = "two CPU cores" if forecast.plan.scale == MINI else "one RTX 4090"
+    return [
+        heading(forecast.plan),
+        Grid(f"Dry run, with the store {forecast.plan.options.store}", header, rows, labels=3),
+        Grid("Downloads", ["Source", "MB, about"], files) if files else "Downloads: none.",
+        *(f"Damaged, and to be redone: {path}" for path in forecast.damaged),
+        *forecast.plan.left_out,
+        f"Estimated time: {duration(forecast.seconds)} on {machine}, without scoring. It is a "
+        "rough figure from counts of network passes, or a row's own stored times.",
+    ]
