@@ -27,7 +27,9 @@ def test_parity(official_python, tmp_path, monkeypatch, capsys, name):
     source = metric.sources[0]
     try:
         checkpoint, weights = fetch(source), "the published checkpoint"
-    except FileUnavailableError:
+    except FileUnavailableError as error:
+        if error.__cause__ is None:  # it was served, and is not the pinned file
+            raise
         checkpoint, weights = path_of(tmp_path, source), "random weights in the official layout"
         checkpoint.parent.mkdir()  # the official package writes the file
 

@@ -71,7 +71,9 @@ def test_the_default_is_the_papers_metrics(scorers):
     assert all(score["checkpoints"] for score in report["scores"][:-1])
 
 
-@pytest.mark.parametrize("layout", ["in a row", "subfolders", "geneval", "named", "file_name"])
+@pytest.mark.parametrize(
+    "layout", ["in a row", "subfolders", "geneval", "named", "named subfolders", "file_name"]
+)
 def test_each_image_meets_its_own_prompt(layout):
     twice, options, prompts = [text for text in TEXTS for _ in "ab"], [], "p.txt"
     if layout == "in a row":
@@ -83,7 +85,10 @@ def test_each_image_meets_its_own_prompt(layout):
         save([f"{i // 2:05}/samples/{i % 2:04}.png" for i in range(24)], twice)
         Image.new("RGB", (9, 9)).save("images/00000/grid.png")
     elif layout == "named":
-        save([text.replace(" ", "_") + ".png" for text in TEXTS])
+        save([f"{text.replace(' ', '_')}_{i % 2}.png" for i, text in enumerate(twice)], twice)
+        options = ["--per-prompt=2"]
+    elif layout == "named subfolders":
+        save([f"{text}/0.png" for text in TEXTS])
     else:
         save(names := [f"{99 - i}.png" for i in range(12)])
         rows = map(",".join, zip(names, TEXTS, strict=True))
@@ -111,6 +116,21 @@ def test_faults_are_found_before_any_image_is_scored(monkeypatch, count, options
     result = run("score", "images", "--prompts=p.txt", *options.split())
     assert (result.exit_code, result.stdout) == (1, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("names", "rows", "message"),
+    [
+        (["a_red_circle", "a_red_squ"], "text\na red square\na red circle", "is named after one"),
+        (["0", "1"], "filename,text\n0.png,a ring", "1 of the images have no prompt"),
+        (["0", "1"], "filename,text\n1.png,a ring\n,a cross", "Only 1 of the 2"),
+        (["0", "1"], "filename,text\n1.png,a ring\nx/0.png,a cross", "missing, such as"),
+    ],
+)
+def test_names_that_do_not_fit_are_refused(names, rows, message):
+    save([f"{name}.png" for name in names], TEXTS[:2])
+    Path("p.csv").write_text(rows)
+    assert message in run("score", "images", "--prompts=p.csv", "--metric=saturation").stderr
 
 
 def test_every_unreadable_image_is_named(monkeypatch):

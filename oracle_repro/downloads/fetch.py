@@ -9,6 +9,7 @@ from urllib.parse import quote
 import pooch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.utils import httpx
 
 from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.errors import FileUnavailableError
@@ -73,7 +74,7 @@ def fetch(name: str, file: str | None = None) -> Path:
         path = own_copy(name, file) or download(name, file)
     except FileUnavailableError:
         raise
-    except (OSError, ValueError, EntryNotFoundError) as error:
+    except (OSError, ValueError, EntryNotFoundError, httpx.HTTPError) as error:
         cause = " ".join(str(error).split())[:200].rstrip(".")
         raise FileUnavailableError(
             f"Cannot get {file} from {source.origin} ({cause}); check the connection, or set "

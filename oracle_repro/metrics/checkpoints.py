@@ -68,7 +68,9 @@ def load_pretrained(model_class: Any, folder: Path) -> Any:
         # Older versions saved these, which hold nothing learned.
         counters = ("num_batches_tracked", "position_ids", "relative_position_index")
         extra = [key for key in report["unexpected_keys"] if not key.endswith(counters)]
-        for fault, keys in [("lacks", report["missing_keys"]), ("has the extra", extra)]:
+        # transformers 5 gave the Swin backbone a last norm, whose output it does not use.
+        missing = [key for key in report["missing_keys"] if ".swin.layernorm." not in key]
+        for fault, keys in [("lacks", missing), ("has the extra", extra)]:
             if keys:
                 raise ValueError(f"it {fault} tensor {min(keys)}")
         return model.eval().requires_grad_(False)

@@ -85,6 +85,7 @@ class TransformersClip(Cosine):
         from transformers import CLIPModel
 
         network = load_pretrained(CLIPModel, fetch_folder(self.sources[0]))
+        network.scale = math.exp(network.logit_scale.item())  # before half precision rounds it
         return place(network, self.device, self.dtype)
 
     @cached_property
@@ -96,7 +97,7 @@ class TransformersClip(Cosine):
 
     @property
     def scale(self) -> float:
-        return math.exp(self.network.logit_scale.item())
+        return float(self.network.scale)
 
     def preprocess(self, image: Image) -> Tensor:
         return normalise(centre_square(image, offset=math.floor))

@@ -75,7 +75,7 @@ class Fid(Frechet):
     def checkpoints(self) -> list[str]:
         return [
             *super().checkpoints(),
-            f"reference {self.reference_folder or SOURCES['coco-images']}",
+            self.reference_name(SOURCES["coco-images"]),
         ]
 
     @property

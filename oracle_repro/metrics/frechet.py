@@ -58,6 +58,13 @@ class Frechet(Metric):
             raise InputError(f"The reference {self.reference_folder} must hold 2 or more images.")
         return files
 
+    def reference_name(self, default: object) -> str:
+        if self.reference_folder is None:
+            return f"reference {default}"
+        return (
+            f"reference {len(self.reference_files())} images in {self.reference_folder.resolve()}"
+        )
+
     def check(self, prompts: Sequence[Prompt], sizes: Iterable[tuple[int, int]] = ()) -> None:
         super().check(prompts, sizes)
         check_images(self.reference_files())

@@ -118,10 +118,8 @@ class MiniFrechet(MiniFeatures, Frechet):
     unit, scale = "100 × squared distance", 100.0
 
     def checkpoints(self) -> list[str]:
-        reference = (
-            self.reference_folder or f"{REFERENCE_SCENES} true scenes of each `shapes` prompt"
-        )
-        return [*super().checkpoints(), f"reference {reference}"]
+        scenes = f"{REFERENCE_SCENES} true scenes of each `shapes` prompt"
+        return [*super().checkpoints(), self.reference_name(scenes)]
 
     def default_reference(self) -> Gaussian:
         """As COCO's photographs are to its captions."""

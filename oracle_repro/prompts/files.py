@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
         raise Unreadable(f"line {line} has a zero byte, as UTF-16 does; save the file as UTF-8")
     if text.count("\n") > 10 * MOST_PROMPTS:
         raise Unreadable(f"it has over {10 * MOST_PROMPTS:,} lines, which is the limit; split it")
-    return text
+    return text.replace("\n\ufeff", "\n")  # each of several joined files may have had the mark
 
 
 def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:

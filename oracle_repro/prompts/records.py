@@ -8,7 +8,7 @@ from oracle_repro.metrics.geneval import spec_fault
 from oracle_repro.prompts.prompt import Prompt
 
 COLUMNS = ("prompt", "prompts", "caption", "text")
-FILE_COLUMN = "file_name"  # as in a Hugging Face image folder's metadata
+FILE_COLUMNS = ("file_name", "filename")  # as in a Hugging Face image folder's metadata
 
 
 class Unreadable(Exception):
@@ -66,7 +66,7 @@ def as_prompt(item: Any, columns: tuple[str, ...], place: str) -> Prompt:
         if fault := spec_fault(record):
             raise Unreadable(f"{place} is not a valid GenEval record: {fault}")
         spec = {key: record[key] for key in ("tag", "include", "exclude") if key in record}
-    file_name = record.get(FILE_COLUMN)
+    file_name = next((record[key] for key in named(record, FILE_COLUMNS)), None)
     return Prompt(text, spec, file_name if isinstance(file_name, str) else None)
 
 
@@ -80,8 +80,11 @@ def find_items(data: Any, columns: tuple[str, ...]) -> list[Any]:
         return isinstance(first, dict) and bool(named(first, columns))
 
     keys = [key for key in data if named([key], columns) or holds_prompts(data[key])]
+    lists = [key for key in data if isinstance(data[key], list) and data[key]]
+    if not set(keys) & set(lists):  # then a list of texts under any name may be the prompts
+        keys += [key for key in lists if isinstance(data[key][0], str)]
     if len(keys) > 1:
-        raise Unreadable(f"it has prompts under both {keys[0]!r} and {keys[1]!r}; keep one")
+        raise Unreadable(f"it may have prompts under both {keys[0]!r} and {keys[1]!r}; keep one")
     return data[keys[0]] if keys and isinstance(data[keys[0]], list) else [data]
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from itertools import islice
 
 from oracle_repro.prompts.prompt import Prompt
-from oracle_repro.prompts.records import FILE_COLUMN, Unreadable, named, the_column
+from oracle_repro.prompts.records import FILE_COLUMNS, Unreadable, named, the_column
 
 DELIMITERS = ("\t", ";", ",", "|")
 NO_DELIMITER = "\0"  # under a header of one column, a comma is part of the prompt
+BLANK = " \n" + "".join(DELIMITERS)
 HEADER_WITHIN = 30  # lines
 
 
@@ -21,12 +22,16 @@ class Header:
     delimiter: str
 
 
+def split(line: str, delimiter: str) -> list[str]:
+    start = line[: csv.field_size_limit()]
+    return next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
+
+
 def headers(lines: list[str], columns: tuple[str, ...]) -> Iterator[Header]:
     """The lines near the top that name a column of prompts."""
     for number, line in enumerate(lines[:HEADER_WITHIN], start=1):
         for delimiter in (NO_DELIMITER, *DELIMITERS):
-            start = line[: csv.field_size_limit()]
-            names = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
+            names = split(line, delimiter)
             # Space round a lone name is padding, but a tab there parts it from an unnamed column.
             if named(names, columns) and not (len(names) == 1 and "\t" in line):
                 yield Header(number, names, delimiter)
@@ -38,6 +43,12 @@ def quoting(lines: list[str], header: Header) -> int:
     if header.delimiter == "\t":
         opened = [c for line in lines for c in line.rstrip("\n").split("\t") if c.startswith('"')]
         if any('"' in c[1:].replace('""', "")[:-1] for c in opened):
+            for number, line in enumerate(lines, start=header.line + 1):
+                if any(c.startswith('"') and '""' in c for c in line.split("\t")):
+                    raise Unreadable(
+                        f"line {number} doubles its quotation marks, as CSV does, but another "
+                        "line does not; quote all the cells in one way"
+                    )
             return csv.QUOTE_NONE
     return csv.QUOTE_MINIMAL
 
@@ -55,7 +66,12 @@ def rows(lines: list[str], header: Header) -> Iterator[tuple[int, list[str]]]:
     line = header.line + 1
     try:
         for cells in reader:
-            if "".join(cells).strip():
+            spanned = lines[line - 1 : header.line + reader.line_num]
+            if len(spanned) > 1 and {each.count("\t") for each in spanned} == {len(typed) - 1} != {
+                0
+            }:
+                raise csv.Error("a quotation mark joins it to the next")
+            if "".join(cells).strip() and "".join(spanned).strip(BLANK):
                 yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error as error:
@@ -74,6 +90,33 @@ def fills(lines: list[str], header: Header) -> bool:
     return sum(bool(name.strip()) for name in header.names) > 1 and widths == {len(header.names)}
 
 
+def is_prose(line: str, header: Header) -> bool:
+    """People put a space after a comma, as in "logo, text, red". Spreadsheets do not."""
+    return f"{header.delimiter} " in line
+
+
+def either(first: int, second: int) -> Unreadable:
+    return Unreadable(
+        f"line {first} and line {second} could each be the header; remove the title, or choose "
+        "the column with --column"
+    )
+
+
+def title_or_header(lines: list[str], first: Header, second: Header) -> Header:
+    between = "".join(lines[first.line : second.line - 1])
+    is_next = not between.strip(BLANK)
+    if fills(lines, first):
+        if is_next and second.delimiter == first.delimiter:
+            raise either(first.line, second.line)
+        return first
+    fits = fills(lines, second)
+    if len(second.names) > 1 and (fits or is_next) and not is_prose(lines[second.line - 1], second):
+        return second
+    if fits or (is_next and second.delimiter == first.delimiter):
+        raise either(first.line, second.line)
+    return first
+
+
 def find_header(lines: list[str], columns: tuple[str, ...]) -> Header:
     found = list(headers(lines, columns))
     if not found:
@@ -82,18 +125,13 @@ def find_header(lines: list[str], columns: tuple[str, ...]) -> Header:
             f"{' or '.join(columns)}; add one, name the column with --column, or save one prompt "
             "a line as .txt"
         )
-    # A title can be the word "Prompts" too.
-    first, second = found[0], found[1] if found[1:] else None
-    if second is None or fills(lines, first):
-        return first
-    fits = fills(lines, second)
-    if fits and f"{second.delimiter} " not in lines[second.line - 1]:  # not "logo, text, red"
-        return second
-    if fits or (second.delimiter == first.delimiter and next(rows(lines, first))[0] == second.line):
-        raise Unreadable(
-            f"line {first.line} and line {second.line} could each be the header; remove the "
-            "title, or rename the column and choose it with --column"
-        )
+    first, *others = found
+    if others and others[0].names != first.names:  # a title can hold the word "prompts" too
+        first = title_or_header(lines, first, others[0])
+    above = lines[first.line - 2] if first.line > 1 else ""
+    cells = split(above, first.delimiter)
+    if len(cells) == len(first.names) > 1 and all(cells) and not is_prose(above, first):
+        raise either(first.line - 1, first.line)  # "Text" may be a cell, under an unusual header
     return first
 
 
@@ -105,7 +143,7 @@ def table_prompts(text: str, columns: tuple[str, ...]) -> Iterator[Prompt]:
     names = header.names
     column = names.index(the_column(names, columns, f"the header on line {header.line}"))
     width = max(index for index, name in enumerate(names, start=1) if name.strip())
-    files = named(names, (FILE_COLUMN,))
+    files = named(names, FILE_COLUMNS)
     for line, cells in rows(lines, header):
         if cells == names:  # files that were joined repeat their header
             continue

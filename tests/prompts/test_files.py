@@ -65,7 +65,9 @@ def test_each_way_of_saving_gives_the_typed_text(read, name, mark, ending):
         ("a.csv", 'id, prompt\n1, a cat\n2, "a dog, wet"', ["a cat", "a dog, wet"]),
         ("a.csv", 'prompt\r\n"two\r\n\r\nlines"\r\n', ["two\n\nlines"]),
         ("a.csv", "prompt\nlogo, text, red\na cat", ["logo, text, red", "a cat"]),
-        ("a.csv", "prompt,kind\na sign,text\na cat,pet", ["a sign", "a cat"]),
+        ("a.csv", "prompt,kind\na cat,pet\na sign,text", ["a cat", "a sign"]),
+        ("a.csv", "\ufeffprompt\na cat\n,,\n\ufeffprompt\na dog", ["a cat", "a dog"]),
+        ("a.json", '{"data": ["a cat"], "seeds": [1]}', ["a cat"]),
         ("a.tsv", 'prompt\tn\n"Hi" in neon\t1\n"Bye"\t2', ['"Hi" in neon', '"Bye"']),
         ("a.txt", "prompt\na cat\na cat", ["prompt", "a cat", "a cat"]),
         ("a.json", '{"prompt": "a cat"}', ["a cat"]),
@@ -78,7 +80,10 @@ def test_files_typed_by_hand(read, name, content, expected):
 CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0\r") | st.sampled_from('",;\t\n ')
 
 
-@given(st.lists(st.text(CHARACTERS).filter(str.strip), min_size=1), st.sampled_from(",;\t"))
+@given(
+    st.lists(st.text(CHARACTERS).filter(lambda t: t.strip() and "\n\ufeff" not in t), min_size=1),
+    st.sampled_from(",;\t"),
+)
 def test_any_text_survives_a_spreadsheet(tmp_path_factory, texts, delimiter):
     path = tmp_path_factory.getbasetemp() / "any.csv"
     rows = [["prompt", "n"], *([text, 1] for text in texts)]
@@ -98,6 +103,12 @@ def test_any_text_survives_a_spreadsheet(tmp_path_factory, texts, delimiter):
         ("a.csv", "a cat\na dog", "lines 1 to 2 is a header"),
         ("a.csv", "\nprompt,text\na,b", "line 2 has both 'prompt' and 'text'"),
         ("a.csv", "prompt\nlogo, text\nred, blue", "line 1 and line 2 could each be the header"),
+        ("a.csv", "Study,prompts\nPrompts,Kind\na,b", "line 1 and line 2 could each"),
+        ("a.csv", "Idea,Kind\na sign,Text\na cat,Pet", "line 1 and line 2 could each"),
+        ("a.csv", "Prompts\nid,prompt\n1,a cat\n2,a dog, wet", "line 4 has more cells"),
+        ("a.tsv", 'prompt\tn\n"Hi\t1\nb\t2\n12"\t3', "line 2 is not valid CSV"),
+        ("a.tsv", 'prompt\tn\n"say ""x"""\t"ok" he said', "line 2 doubles its quotation"),
+        ("a.json", '{"text": "Title", "items": ["a"]}', "both 'text' and 'items'"),
         ("a.csv", "Prompts\n\nprompt\na cat", "line 1 and line 3 could each be the header"),
         ("a.csv", 'id,prompt\n1,"a\nb"\n2,a cat, wet', "line 4 has more cells"),
         ("a.csv", "prompt,id\na cat,1\nSaved on Monday", "line 3 has fewer cells"),

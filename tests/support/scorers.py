@@ -9,7 +9,7 @@ from functools import partial
 import open_clip
 import torch
 import transformers
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torchvision.models import Inception3
 
@@ -124,6 +124,16 @@ def write_mask2former(path):
     # So that it finds something, whatever it is shown: the class that the hub calls "mouse".
     network.class_predictor.bias.data[64] = 10
     network.save_pretrained(path.parent)
+    # The published file is from transformers 4, whose backbone had one norm less and kept indices.
+    state = {
+        k: v.clone()
+        for k, v in load_file(path).items()
+        if "encoder.layernorm" not in k and ".swin.layernorm" not in k
+    }
+    assert len(state) == len(load_file(path)) - 2
+    table = next(key for key in state if key.endswith("relative_position_bias_table"))
+    state[table.replace("bias_table", "index")] = torch.zeros(49, 49, dtype=torch.long)
+    save_file(state, path, {"format": "pt"})
 
 
 WRITERS = {
