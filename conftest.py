@@ -1,8 +1,14 @@
 """Options and plugins. pytest only takes them from the root, and only once."""
 
 import os
+from pathlib import Path
 
+import pytest
 from hypothesis import settings
+
+from tests.support.marks import wants_gpu
+
+REPRODUCTIONS = Path(__file__).parent / "reproductions" / "conftest.py"
 
 pytest_plugins = ["pytester", "tests.theory.claims"]
 
@@ -31,3 +37,17 @@ def pytest_addoption(parser):
     group.addoption("--device", help="default: one GPU for each worker, or else the CPU")
     group.addoption("--record", action="store_true", help="store this run as the expected numbers")
     group.addoption("--full-size", action="store_true", help="run the full-size models (19 GB)")
+
+
+def pytest_configure(config):
+    """A run that could check nothing must not end green."""
+    given = config.option
+    if wants_gpu(config) and not given.collectonly and given.device != "cpu":
+        import torch
+
+        if not torch.accelerator.is_available():
+            raise pytest.UsageError(
+                "There is no GPU here; `pytest reproductions -m mini` needs none."
+            )
+    if given.table and not config.pluginmanager.has_plugin(str(REPRODUCTIONS)):
+        raise pytest.UsageError("--table is for `pytest reproductions`.")

@@ -1,4 +1,4 @@
-"""What the package raises. Each message is one sentence that says what to do."""
+"""What the package raises. Each message says what to do."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,6 +1,5 @@
 """Makes a test of each claim, measures each table once, and prints it after the tests."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -15,14 +14,10 @@ from oracle_repro.experiments.output.pages import result_page, work_done
 from oracle_repro.experiments.plan import Options, select
 from oracle_repro.experiments.store import DEFAULT_STORE
 from oracle_repro.experiments.workers import silently
+from tests.support.marks import wants_gpu
 
 CLAIMS = pytest.StashKey[list]()
 PAGES = pytest.StashKey[dict]()
-
-
-def scales(config):
-    """Days of GPU time start only when they are asked for by name."""
-    return [MINI, PAPER] if re.search(r"(?<!not )\bgpu\b", config.option.markexpr) else [MINI]
 
 
 def options_for(config, table, scale, store=DEFAULT_STORE):
@@ -32,14 +27,22 @@ def options_for(config, table, scale, store=DEFAULT_STORE):
     methods = [name for name in given.method if name in own.rows]
     if (given.model and not models) or (given.method and not methods):
         return None
-    chosen = (models, given.prompts, methods, given.reading, given.limit, given.seeds)
-    return Options(*chosen, device=given.device, store=Path(given.store or store))
+    return Options(
+        models=models,
+        prompts=given.prompts,
+        methods=methods,
+        reading=given.reading,
+        limit=given.limit,
+        seeds=given.seeds,
+        device=given.device,
+        store=Path(given.store or store),
+    )
 
 
 def collect_claims(config):
     claims = []
     for table in map(load_table, sorted(set(config.option.table or table_numbers()))):
-        for scale in scales(config):
+        for scale in [MINI, PAPER] if wants_gpu(config) else [MINI]:
             if options := options_for(config, table, scale):
                 protocol, checked = select(table, scale, options), set(table.claims(scale))
                 own = table.protocols[scale].prompts
@@ -57,11 +60,12 @@ def collect_claims(config):
 
 
 def pytest_configure(config):
-    config.stash[PAGES] = {}
+    given, config.stash[PAGES] = config.option, {}
+    changes = [given.model, given.method, given.prompts, given.limit, given.seeds]
+    if given.record and (any(changes) or given.reading != "paper" or wants_gpu(config)):
+        raise pytest.UsageError("--record takes a whole miniature table, without other options.")
     try:
         config.stash[CLAIMS] = collect_claims(config)
-        if PAPER in scales(config) and not config.option.collectonly:
-            engine.table_device(PAPER, config.option.device, "use `-m mini` for the miniature")
     except OracleError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -6,9 +6,8 @@ import math
 
 import pytest
 import torch
-from oracle_repro.experiments.methods import METHODS
 
-from oracle_repro import NonFiniteGradientError, oracle_noise
+from oracle_repro import NonFiniteGradientError, oracle_noise, prepare_noise
 from tests.support.measures import PROMPT, SMALL, angle, step_error
 from tests.support.pipelines import NAMES, build, denoiser
 from theory import DIMENSIONS
@@ -48,7 +47,7 @@ def test_defaults_are_those_of_section_5_1(
     assert noise.sampling["num_inference_steps"] == sampler_steps
     assert noise.sampling["guidance_scale"] == guidance
 
-    once = METHODS["oracle-single-step"](narrow(name), PROMPT, seed=0, **SMALL)
+    once = prepare_noise(narrow(name), PROMPT, "oracle-single-step", seed=0, **SMALL)
     assert angle(once.latents, once.initial).item() == pytest.approx(single_step, rel=1e-4)
 
 

@@ -115,16 +115,12 @@ class Backbone(ABC):
     def decode(self, clean: Tensor) -> Tensor:
         """Pixels from 0 to 1."""
         vae, config = self.pipe.vae, self.pipe.vae.config
-        if config.latents_mean is not None and config.latents_std is not None:
-            mean, spread = (
-                clean.new_tensor(v).view(-1, 1, 1)
-                for v in (config.latents_mean, config.latents_std)
-            )
-        else:
-            mean, spread = clean.new_tensor(config.shift_factor or 0), clean.new_ones(())
-        decoded: Tensor = vae.decode(
-            (clean * spread / config.scaling_factor + mean).to(vae.dtype)
-        ).sample
+        mean, spread = config.get("latents_mean"), config.get("latents_std")
+        if mean is None or spread is None:
+            mean, spread = config.get("shift_factor") or 0, 1
+        mean, spread = (clean.new_tensor(values).view(-1, 1, 1) for values in (mean, spread))
+        latents = clean * spread / config.scaling_factor + mean
+        decoded: Tensor = vae.decode(latents.to(vae.dtype)).sample
         return (decoded.to(clean) / 2 + 0.5).clamp(0, 1)
 
     @property

@@ -121,6 +121,7 @@ def load_pipeline(
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     offload: bool = False,
+    checkpointing: bool = False,
     **options: Any,
 ) -> Any:
     """A stock diffusers pipeline, ready for `oracle_noise`.
@@ -131,6 +132,7 @@ def load_pipeline(
         device: By default the accelerator, if there is one.
         dtype: By default float32 on a CPU and for miniatures, else the model's half precision.
         offload: Keep each network on the CPU until it is called, to fit a smaller GPU.
+        checkpointing: Recompute activations in a backward pass, for the same reason.
         options: Passed on to `from_pretrained`, such as `text_encoder_3=None`.
     """
     if not isinstance(name, str | os.PathLike):
@@ -157,6 +159,9 @@ def load_pipeline(
         options = family.load_options | {"variant": pick_variant(model, dtype)} | options
         pipe = DiffusionPipeline.from_pretrained(model.source, dtype=dtype, **options)
         check_tokenizers(pipe)
+        if checkpointing:
+            getattr(pipe, family.denoiser_name).enable_gradient_checkpointing()
+            pipe.vae.enable_gradient_checkpointing()
         if offload and device.type != "cpu":
             pipe.enable_model_cpu_offload(device=device)
             return pipe

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from oracle_repro.backbones.base import Defaults
+from oracle_repro.backbones.sd3 import MEDIUM
+from oracle_repro.backbones.sdxl import BASE, TURBO
 from oracle_repro.downloads.fetch import sha256
 from oracle_repro.miniature import WEIGHTS
 
@@ -15,6 +18,7 @@ MINIATURE_NOTE = "This is a miniature model: it says nothing final about the pap
 class Model:
     source: str  # a hub id or a folder
     revision: str | None = None
+    defaults: Defaults = BASE  # as its pipeline will be recognised; for use before it is loaded
     has_fp16_files: bool = False  # half the download, for those who run in float16
     needs_float32: bool = False  # by default, on a GPU too
     # Rough figures for a dry run. A pass is one sample through the denoiser. For the real models
@@ -35,6 +39,7 @@ MODELS = {
     "sdxl-turbo": Model(
         "stabilityai/sdxl-turbo",
         revision="71153311d3dbb46851df1931d3ca6e939de83304",
+        defaults=TURBO,
         megabytes=7000,
         pass_seconds=1.6 / 82,
         has_fp16_files=True,
@@ -42,12 +47,17 @@ MODELS = {
     "sd3.5-medium": Model(
         "stabilityai/stable-diffusion-3.5-medium",
         revision="b940f670f0eda2d07fbb75229e779da1ad11eb80",
+        defaults=MEDIUM,
         megabytes=17_000,
         pass_seconds=11.3 / 82,
     ),
     "mini-sdxl": Model(str(WEIGHTS / "mini-sdxl"), needs_float32=True, pass_seconds=0.003),
-    "mini-turbo": Model(str(WEIGHTS / "mini-turbo"), needs_float32=True, pass_seconds=0.004),
-    "mini-sd3": Model(str(WEIGHTS / "mini-sd3"), needs_float32=True, pass_seconds=0.007),
+    "mini-turbo": Model(
+        str(WEIGHTS / "mini-turbo"), defaults=TURBO, needs_float32=True, pass_seconds=0.004
+    ),
+    "mini-sd3": Model(
+        str(WEIGHTS / "mini-sd3"), defaults=MEDIUM, needs_float32=True, pass_seconds=0.007
+    ),
 }
 
 # The real scorers and NPNet know nothing of the shapes world. No budget is changed here.

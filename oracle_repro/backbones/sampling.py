@@ -1,14 +1,17 @@
 """From noise to images, in the same way for every method."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 from PIL.Image import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.inputs import draw_noise
-from oracle_repro.errors import MEMORY_ADVICE, explain_out_of_memory
+from oracle_repro.errors import MEMORY_ADVICE, NonFiniteGradientError, explain_out_of_memory
 
 
 def sample_images(
@@ -24,7 +27,19 @@ def sample_images(
     """
     backbone = backbone_for(pipe)
     shape = backbone.latent_shape(sampling["height"], sampling["width"])
-    with explain_out_of_memory("sampling", MEMORY_ADVICE):
+    with explain_out_of_memory("sampling", MEMORY_ADVICE), ExitStack() as undo:
+        # A call moves the scheduler on, and one that fails can leave a widened VAE behind.
+        undo.callback(setattr, pipe, "scheduler", pipe.scheduler)
+        undo.callback(nn.Module.to, pipe.vae, pipe.vae.dtype)
+        pipe.scheduler = copy.deepcopy(pipe.scheduler)
         gaussian, generators = draw_noise(seeds, shape)
         start = (gaussian if latents is None else latents).to(backbone.device, backbone.dtype)
-        return list(pipe(prompts, latents=start, generator=generators, **sampling).images)
+        pixels = pipe(
+            prompts, latents=start, generator=generators, output_type="np", **sampling
+        ).images
+    if not np.isfinite(pixels).all():  # as bytes, this would be a black image
+        raise NonFiniteGradientError(
+            f"Sampling gave NaN in {backbone.dtype}; check the model's weights, or use bfloat16 or "
+            "float32."
+        )
+    return list(pipe.numpy_to_pil(pixels))

@@ -108,7 +108,9 @@ class SDXL(Backbone):
             config, timestep_spacing=config.get("timestep_spacing", "leading")
         )
         scheduler.set_timesteps(steps)
-        alphas = {t: scheduler.alphas_cumprod[t].item() for t in scheduler.timesteps.tolist()}
+        alphas = {
+            t: scheduler.alphas_cumprod[t].item() for t in scheduler.timesteps.tolist() if t >= 0
+        }
         return [*(Level(t, alpha**0.5, (1 - alpha) ** 0.5) for t, alpha in alphas.items()), CLEAN]
 
     def map_taps(self, side: int) -> tuple[list[Tap], list[Tap], int]:

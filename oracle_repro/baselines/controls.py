@@ -10,7 +10,7 @@ from PIL.Image import Image
 from oracle_repro.backbones.sampling import sample_images
 from oracle_repro.baselines.base import Job, Method, Outcome, best_of
 from oracle_repro.baselines.oracle import Oracle
-from oracle_repro.baselines.scorers import Scorers
+from oracle_repro.baselines.scorers import Scorers, with_relatives
 from oracle_repro.errors import InputError, check_integer, choose
 from oracle_repro.method.sphere import angle_between, geodesic_step
 from oracle_repro.metrics.registry import METRICS
@@ -54,7 +54,7 @@ class BestOfN(Method):
         return Scorers([self.scorer])
 
     def optimised(self) -> tuple[str, ...]:
-        return (self.scorer,)
+        return with_relatives([self.scorer])
 
     def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
         return self.scorers.needs(prompts)

@@ -24,6 +24,10 @@ class Cost:
     evaluations: dict[str, int]  # by network and direction; each sample of a pass counts
 
 
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
 class Meter:
     def __init__(self, backbone: Backbone) -> None:
         self.backbone, self.device = backbone, backbone.device
@@ -40,8 +44,18 @@ class Meter:
         return time.perf_counter()
 
     def switch(self, running: bool) -> None:
-        self.running = running
         self.seconds += -self.clock() if running else self.clock()
+        if self.device.type == "cuda" and running:
+            torch.cuda.reset_peak_memory_stats(self.device)
+        self.running = True
+        self.note_memory()
+        self.running = running
+
+    def note_memory(self) -> None:
+        if self.running:
+            on_cuda = self.device.type == "cuda"
+            used = torch.cuda.max_memory_allocated(self.device) if on_cuda else resident_bytes()
+            self.peak_bytes = max(self.peak_bytes, used)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -60,18 +74,11 @@ class Meter:
 
     @contextmanager
     def watching_memory(self) -> Iterator[None]:
-        if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self.device)
-            yield
-            self.peak_bytes = torch.cuda.max_memory_allocated(self.device)
-            return
-        done, process = threading.Event(), psutil.Process()
+        done = threading.Event()
 
         def watch() -> None:  # the system keeps only the peak of the process's whole life
-            while True:
-                self.peak_bytes = max(self.peak_bytes, process.memory_info().rss)
-                if done.wait(0.02):
-                    return
+            while self.device.type != "cuda" and not done.wait(0.02):
+                self.note_memory()
 
         (watcher := threading.Thread(target=watch, daemon=True)).start()
         try:

@@ -1,10 +1,11 @@
 """Oracle Noise itself, and plain Gaussian noise, behind the methods' interface."""
 
 import warnings
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Self
 
 from oracle_repro.backbones.attention import AttentionObjective
+from oracle_repro.backbones.base import Defaults
 from oracle_repro.baselines.base import Job, Method, Outcome
 from oracle_repro.errors import PromptWarning, choose
 from oracle_repro.method.settings import READINGS, Settings
@@ -38,15 +39,20 @@ class Oracle(Method):
     def passes(self, steps: int, branches: int) -> float:
         return 2 * (10 if self.steps is None else self.steps)
 
-    def turn(self, job: Job, **changes: Any) -> OracleNoise:
-        keywords = {setting.name: getattr(self, setting.name) for setting in fields(Oracle)}
+    def filled(self, defaults: Defaults) -> Self:
+        """With a model's values in place of None."""
+        eta = defaults.eta if self.eta is None else self.eta
+        return replace(self, eta=eta, steps=defaults.steps if self.steps is None else self.steps)
+
+    def turn(self, job: Job) -> OracleNoise:
+        keywords = self.filled(job.backbone.defaults()).settings()
         with warnings.catch_warnings(action="ignore", category=PromptWarning):  # given already
             return oracle_noise(
                 job.backbone.pipe,
                 job.texts,
                 latents=job.initial,
                 **asdict(job.sampling),
-                **keywords | changes,
+                **keywords,
             )
 
     def run(self, job: Job) -> Outcome:
@@ -70,6 +76,5 @@ class SingleStep(Oracle):
 
     steps: int | None = 1
 
-    def turn(self, job: Job, **changes: Any) -> OracleNoise:
-        eta = job.backbone.defaults().single_step_eta if self.eta is None else self.eta
-        return super().turn(job, eta=eta)
+    def filled(self, defaults: Defaults) -> Self:
+        return super().filled(replace(defaults, eta=defaults.single_step_eta))

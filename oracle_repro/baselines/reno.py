@@ -11,7 +11,8 @@ from oracle_repro.backbones.base import Backbone, Sampling
 from oracle_repro.backbones.borrow import differentiable_vae
 from oracle_repro.backbones.levels import CLEAN, move
 from oracle_repro.baselines.base import Job, Method, Outcome
-from oracle_repro.baselines.scorers import Scorers
+from oracle_repro.baselines.gradients import gradient_of
+from oracle_repro.baselines.scorers import Scorers, with_relatives
 from oracle_repro.errors import InputError, check_integer, check_number, choose
 from oracle_repro.method.sphere import length
 from oracle_repro.metrics.base import Reward
@@ -20,8 +21,6 @@ from oracle_repro.prompts.prompt import Prompt
 
 # Weights on the printed scales. On the raw cosine, the authors' weight for HPS is 5.
 REWARDS = {"hpsv2.1": 0.05, "imagereward": 1.0, "pickscore": 0.05, "clip-h": 0.01}
-# Other checkpoints of one kind of score: optimising one is no fair test of the other.
-RELATIVES = {"hpsv2.1": "hpsv2", "hpsv2": "hpsv2.1", "clip-h": "clip", "clip": "clip-h"}
 
 
 def norm_penalty(z: Tensor) -> Tensor:
@@ -58,8 +57,7 @@ class ReNO(Method):
         return Scorers(self.rewards)
 
     def optimised(self) -> tuple[str, ...]:
-        relatives = [RELATIVES[name] for name in self.rewards if name in RELATIVES]
-        return tuple(dict.fromkeys([*self.rewards, *relatives]))
+        return with_relatives(self.rewards)
 
     def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
         return self.scorers.needs(prompts)
@@ -107,10 +105,11 @@ class ReNO(Method):
                 with torch.set_grad_enabled(updates := step + 1 < self.iterations):
                     value = reward(z)
                     loss = (self.regularisation * norm_penalty(z) - value).sum()
-                values[step] = value
+                values[step] = value.detach()
                 best = z.where((values[: step + 1].argmax(dim=0) == step)[:, None], best)
                 if updates:
-                    (gradient,) = torch.autograd.grad(loss, z)
+                    gradient = gradient_of(loss, z, backbone.dtype)
+                    del value, loss  # or their graph would live on through the next pass
                     job.meter.count("scorer backward", len(z) * len(metrics))
                     # Each sample has its own limit, as if it were alone.
                     z.grad = gradient * (self.gradient_limit / (length(gradient) + 1e-6)).clamp(

@@ -1,6 +1,6 @@
 """The metrics that a method uses, loaded once and off the clock."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import PIL.Image
 import torch
@@ -9,6 +9,13 @@ from oracle_repro.baselines.base import Job
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.registry import load_metric
 from oracle_repro.prompts.prompt import Prompt
+
+# Other checkpoints of one kind of score: optimising one is no fair test of the other.
+RELATIVES = {"hpsv2.1": "hpsv2", "hpsv2": "hpsv2.1", "clip-h": "clip", "clip": "clip-h"}
+
+
+def with_relatives(names: Collection[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*names, *(RELATIVES.get(name, name) for name in names)]))
 
 
 class Scorers:

@@ -45,6 +45,9 @@ class RoundTrip(Method):
             check_number("sampling_guidance", self.sampling_guidance, 0, 1000)
         check_number("inversion_guidance", self.inversion_guidance, 0, 1000)
 
+    def passes(self, steps: int, branches: int) -> float:
+        return (self.round_trip_steps or (TURBO if steps == 1 else SDXL)[0]) * (branches + 1)
+
     def round_trip(self, job: Job) -> Callable[[Tensor], Tensor]:
         """F, on (batch, D) rows."""
         backbone, guidance = job.backbone, self.sampling_guidance
@@ -70,7 +73,7 @@ class StableSelection(RoundTrip):
         check_integer("candidates", self.candidates, 1, 10_000)
 
     def passes(self, steps: int, branches: int) -> float:
-        return self.candidates * (self.round_trip_steps or SDXL[0]) * (branches + 1)
+        return self.candidates * super().passes(steps, branches)
 
     def run(self, job: Job) -> Outcome:
         there_and_back = self.round_trip(job)
@@ -92,7 +95,7 @@ class StableNoise(RoundTrip):
         check_number("momentum", self.momentum, 0, 0.999)
 
     def passes(self, steps: int, branches: int) -> float:
-        return self.iterations * (self.round_trip_steps or SDXL[0]) * (branches + 1)
+        return self.iterations * super().passes(steps, branches)
 
     def run(self, job: Job) -> Outcome:
         there_and_back, z = self.round_trip(job), job.initial.flatten(1)

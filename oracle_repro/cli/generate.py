@@ -56,6 +56,9 @@ def generate(
     device: Device = None,
     dtype: Annotated[str | None, Option(help="float32, float16 or bfloat16.")] = None,
     offload: Annotated[bool, Option("--offload", help="Keep idle networks on the CPU.")] = False,
+    checkpointing: Annotated[
+        bool, Option("--checkpointing", help="Trade time for memory.")
+    ] = False,
 ) -> None:
     """Draw a prompt from Gaussian noise and from a method's noise, side by side."""
     with plain_messages():
@@ -72,7 +75,9 @@ def generate(
         check_integer("seed", seed, 0, LARGEST_SEED)
         prepare_folder(out)
 
-        pipe = load_pipeline(model, device=device, dtype=dtype, offload=offload)
+        pipe = load_pipeline(
+            model, device=device, dtype=dtype, offload=offload, checkpointing=checkpointing
+        )
         pipe.set_progress_bar_config(leave=False, disable=None)
         sampling = {
             "guidance_scale": guidance_scale,

@@ -1,7 +1,6 @@
 """`oracle-repro table`."""
 
 import json
-import os
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -48,22 +47,32 @@ def table(
     batch_size: Annotated[int | None, Option(help="Default: the table's.")] = None,
 ) -> None:
     """Measure one of the paper's tables. Run it again to resume."""
-    is_first = os.environ.get("RANK", "0") == "0"  # torchrun numbers its workers
     with plain_messages():
         from oracle_repro.experiments import engine
         from oracle_repro.experiments.definitions import MINI, PAPER, load_table
         from oracle_repro.experiments.dry_run import forecast
         from oracle_repro.experiments.output import data, pages
         from oracle_repro.experiments.plan import Options
+        from oracle_repro.experiments.workers import is_first_worker
 
         choose("format", form, FORMATS)
         if json_output and form not in ("terminal", "json"):
             raise InputError("Give either --json or --format, not both.")
         form = "json" if json_output else form
-        chosen = (model or (), prompts or (), method or ())
-        options = Options(*chosen, reading, limit, seeds, dtype, batch_size, device, store)
+        options = Options(
+            models=model or (),
+            prompts=prompts or (),
+            methods=method or (),
+            reading=reading,
+            limit=limit,
+            seeds=seeds,
+            dtype=dtype,
+            batch_size=batch_size,
+            device=device,
+            store=store,
+        )
         request = (load_table(number), MINI if mini else PAPER, options)
-        if not is_first:
+        if not is_first_worker():
             warnings.simplefilter("ignore")
             if not dry_run:
                 engine.fill_store(engine.plan_table(*request))

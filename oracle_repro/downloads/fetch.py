@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pooch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
-from huggingface_hub.utils import httpx
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
 from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.errors import FileUnavailableError

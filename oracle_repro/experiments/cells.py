@@ -17,7 +17,7 @@ from oracle_repro.experiments.definitions import (
     Claim,
     kinds,
 )
-from oracle_repro.experiments.plan import Line, Plan
+from oracle_repro.experiments.plan import Line, Plan, seeds_for
 from oracle_repro.experiments.readings import Readings, read_line
 from oracle_repro.experiments.statistics import (
     Estimate,
@@ -87,7 +87,8 @@ def column_values(
     if isinstance(metric, Accuracy) and column in (name, OVERALL):
         metric.warn_if_blind(rows.reshape(line.size, -1))
     if metric and not metric.per_image:
-        return scale * leave_out(lambda features: metric.summarise(features, ()), rows)
+        shuffled = rows[np.argsort(seeds_for(line.prompts, 0))]  # whatever order they came in
+        return scale * leave_out(lambda features: metric.summarise(features, ()), shuffled)
     return scale * rows[..., 0]
 
 
@@ -96,7 +97,7 @@ def summarise(
 ) -> Estimate | None:
     """None for a category that has no prompts in this run."""
     if metric and not metric.per_image:
-        return jackknife(values, line.size)
+        return jackknife(values, len(line.prompts), line.size)
     if not isinstance(metric, Accuracy):
         return estimate([values])
     tags = np.array([metric.spec(prompt)["tag"] for prompt in line.prompts])

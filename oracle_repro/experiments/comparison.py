@@ -28,7 +28,9 @@ def compare(
 ) -> Comparison:
     noise = prepare_noise(pipe, [prompt], method, seed=seed, **keywords)
     (gaussian,) = sample_images(pipe, [prompt], [seed], noise.sampling)
-    (optimised,) = sample_images(pipe, [prompt], [seed], noise.sampling, noise.latents)
+    (optimised,) = noise.images or sample_images(
+        pipe, [prompt], [seed], noise.sampling, noise.latents
+    )
     record = {
         "prompt": prompt,
         "model": model,

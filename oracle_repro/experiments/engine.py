@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from oracle_repro.errors import InputError
+from oracle_repro.errors import InputError, NonFiniteGradientError
 from oracle_repro.experiments.cells import Cell, Expense, make_cells
 from oracle_repro.experiments.definitions import MINI, PAPER, Claim, Table, load_table
 from oracle_repro.experiments.generation import generate
@@ -15,7 +15,13 @@ from oracle_repro.experiments.plan import Options, Plan, make_plan, select
 from oracle_repro.experiments.store import Store
 from oracle_repro.experiments.survey import fetch_everything, find_gaps
 from oracle_repro.experiments.verdicts import load_stored, stored_path, with_verdict
-from oracle_repro.experiments.workers import Progress, check_writable, silently, worker_device
+from oracle_repro.experiments.workers import (
+    Progress,
+    check_writable,
+    is_first_worker,
+    silently,
+    worker_device,
+)
 from oracle_repro.prompts.registry import load_prompts
 from oracle_repro.writing import replacing
 
@@ -49,16 +55,16 @@ class Result:
         return [claim for claim in self.plan.table.claims(self.plan.scale) if claim not in measured]
 
 
-def table_device(scale: str, name: str | None, instead: str) -> torch.device:
+def table_device(scale: str, name: str | None) -> torch.device:
     device = worker_device(name)
     if scale == PAPER and device.type == "cpu" and name is None:
-        raise InputError(f"There is no GPU here, and the paper's models need one; {instead}.")
+        raise InputError("There is no GPU here, and the paper's models need one; pass --mini.")
     return device
 
 
 def plan_table(table: Table, scale: str, options: Options) -> Plan:
     names = select(table, scale, options).prompts
-    device = table_device(scale, options.device, "pass --mini for the miniature, or --dry-run")
+    device = table_device(scale, options.device)
     return make_plan(table, scale, options, device, {name: load_prompts(name) for name in names})
 
 
@@ -72,8 +78,12 @@ def fill_store(plan: Plan, progress: Progress = silently) -> Work:
     fetch_everything(plan, gaps)
     if named != [line.method.checkpoints() for line in plan.lines]:  # a hash was not known before
         gaps = find_gaps(plan, store)
-    generate(plan, store, gaps, progress)
+    failures = generate(plan, store, gaps, progress)
     measure(plan, store, gaps, progress)
+    # Rank 0 tries those batches too. Were another to stop with an error, torchrun would end all.
+    if failures and is_first_worker():
+        advice = "All else is stored; --method can leave such a row out. These could not be made:"
+        raise NonFiniteGradientError("\n".join([advice, *failures[:10]]))
     samples = sum(line.size for line in plan.lines)
     scores = sum(line.size * len(line.metrics) for line in plan.lines)
     return Work(

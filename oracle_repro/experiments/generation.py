@@ -15,9 +15,9 @@ from oracle_repro.backbones.borrow import borrowed
 from oracle_repro.backbones.inputs import plan_sampling
 from oracle_repro.backbones.loading import load_pipeline
 from oracle_repro.backbones.sampling import sample_images
-from oracle_repro.baselines.base import Method
 from oracle_repro.baselines.prepare import PreparedNoise, check_fit, prepare_noise
 from oracle_repro.devices import free_memory
+from oracle_repro.errors import NonFiniteGradientError, OutOfMemoryError
 from oracle_repro.experiments.definitions import NORM, OBJECTIVE_GAIN, SECONDS, Setup
 from oracle_repro.experiments.plan import Line, Plan, Sample
 from oracle_repro.experiments.provenance import provenance
@@ -35,14 +35,12 @@ def sampling_of(pipe: Any, setup: Setup) -> Sampling:
 
 def load_model(lines: list[Line], device: torch.device) -> Any:
     setup = lines[0].setup
-    pipe = load_pipeline(lines[0].model, device=device, dtype=setup.dtype)
+    pipe = load_pipeline(
+        lines[0].model, device=device, dtype=setup.dtype, checkpointing=setup.checkpointing
+    )
     pipe.set_progress_bar_config(disable=True)
-    backbone = backbone_for(pipe)
-    if setup.checkpointing:
-        backbone.denoiser.enable_gradient_checkpointing()
-        pipe.vae.enable_gradient_checkpointing()
     for line in lines:
-        check_fit(line.method, backbone, sampling_of(pipe, setup))
+        check_fit(line.method, backbone_for(pipe), sampling_of(pipe, setup))
     return pipe
 
 
@@ -62,9 +60,7 @@ def objective_gains(pipe: Any, texts: list[str], noise: PreparedNoise) -> list[f
     ]
 
 
-def make_batch(
-    store: Store, model: Callable[[], Any], method: Method, setup: Setup, batch: list[Sample]
-) -> None:
+def make_batch(store: Store, model: Callable[[], Any], line: Line, batch: list[Sample]) -> None:
     """The whole batch is computed, and only what is absent is written."""
     has_latent = [store.has("latents", sample.key) for sample in batch]
     has_image = [store.has("images", sample.key) for sample in batch]
@@ -72,9 +68,10 @@ def make_batch(
         return
     pipe, images = model(), None
     texts, seeds = [s.prompt.text for s in batch], [s.seed for s in batch]
-    sampling, origin = asdict(sampling_of(pipe, setup)), provenance(pipe)
+    sampling = asdict(sampling_of(pipe, line.setup))
+    origin = provenance(pipe) | {"batch_size": str(line.batch_size)}
     if not all(has_latent):
-        noise = prepare_noise(pipe, [s.prompt for s in batch], method, seed=seeds, **sampling)
+        noise = prepare_noise(pipe, [s.prompt for s in batch], line.method, seed=seeds, **sampling)
         gains, cost = objective_gains(pipe, texts, noise), noise.cost
         for i in (i for i, present in enumerate(has_latent) if not present):
             about = {
@@ -96,23 +93,40 @@ def make_batch(
                 store.write("images", sample.fields, image, provenance=origin)
 
 
-def generate_on_model(plan: Plan, store: Store, all_gaps: list[Gaps], progress: Progress) -> None:
+def generate_on_model(
+    plan: Plan, store: Store, all_gaps: list[Gaps], progress: Progress
+) -> list[str]:
     model = cache(partial(load_model, [gaps.line for gaps in all_gaps], plan.device))
+    failures = []
+
+    def attempt(line: Line, batch: list[Sample]) -> None:
+        where = f"{line.row} on {line.model}, from {batch[0].prompt.text!r} at seed {batch[0].seed}"
+        try:
+            make_batch(store, model, line, batch)
+        except NonFiniteGradientError as error:  # one bad sample must not hold up all the rest
+            failures.append(f"{where}: {error}")
+        except OutOfMemoryError as error:
+            advice = "free the device, or lower --batch-size"
+            raise OutOfMemoryError(f"Out of memory in {where}; {advice}.") from error
 
     def tasks() -> Iterator[tuple[str, Callable[[], None]]]:
         for gaps in all_gaps:
-            line, numbers = gaps.line, gaps.batches["images"]
-            method = replace(line.method)  # a copy, so that its scorers go when its row is done
+            # A copy of the method, so that its scorers go when its row is done.
+            line = replace(gaps.line, method=replace(gaps.line.method))
             for number, batch in enumerate(line.batches()):
-                if number in numbers:
-                    yield batch[0].key, partial(make_batch, store, model, method, line.setup, batch)
+                if number in gaps.batches["images"]:
+                    yield batch[0].key, partial(attempt, line, batch)
 
     total = sum(len(gaps.batches["images"]) for gaps in all_gaps)
     share(store, progress(tasks(), total, f"Drawing with {all_gaps[0].line.model}"))
+    return failures
 
 
-def generate(plan: Plan, store: Store, all_gaps: list[Gaps], progress: Progress) -> None:
+def generate(plan: Plan, store: Store, all_gaps: list[Gaps], progress: Progress) -> list[str]:
+    """Returns what went wrong with each batch that could not be made."""
+    failures = []
     unfinished = (gaps for gaps in all_gaps if "images" in gaps.batches)
     for _, of_model in groupby(unfinished, key=lambda gaps: gaps.line.model):
-        generate_on_model(plan, store, list(of_model), progress)
+        failures += generate_on_model(plan, store, list(of_model), progress)
         free_memory()
+    return failures

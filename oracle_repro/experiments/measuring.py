@@ -17,7 +17,7 @@ from oracle_repro.metrics.base import Metric
 def score_batch(store: Store, metric: Metric, batch: list[Sample]) -> None:
     fields = [sample.score_fields(metric) for sample in batch]
     present = [store.has("scores", key_of(each)) for each in fields]
-    if all(present):
+    if all(present) or not all(store.has("images", sample.key) for sample in batch):
         return
     rows = metric.measure((store.image(s.key) for s in batch), [s.prompt for s in batch])
     about = {"scale": metric.scale, "unit": metric.unit, "provenance": environment(metric.device)}

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from oracle_repro.backbones.models import model_identity
+from oracle_repro.backbones.models import MODELS, model_identity
 from oracle_repro.baselines.base import Method
 from oracle_repro.baselines.oracle import Oracle
 from oracle_repro.baselines.registry import load_method
@@ -22,6 +22,7 @@ from oracle_repro.method.settings import READINGS
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.registry import METRICS, load_metric
 from oracle_repro.prompts.prompt import Prompt
+from oracle_repro.prompts.registry import PROMPT_SETS
 
 MOST_SEEDS = 1000
 
@@ -155,17 +156,25 @@ def select(table: Table, scale: str, options: Options) -> Protocol:
     if dtype := check_dtype(options.dtype):
         name = str(dtype).removeprefix("torch.")
         models = {model: replace(setup, dtype=name) for model, setup in models.items()}
+    names = (name.lower() if name.lower() in PROMPT_SETS else name for name in options.prompts)
     seeds = own.seeds if options.seeds is None else options.seeds
     size = own.batch_size if options.batch_size is None else options.batch_size
     return replace(
         own,
         models=models,
-        prompts=list(dict.fromkeys(options.prompts)) or own.prompts,
+        prompts=list(dict.fromkeys(names)) or own.prompts,
         # Every gain is over Gaussian noise.
         rows=subset(f"method {where}", options.methods and [GAUSSIAN, *options.methods], own.rows),
         seeds=check_integer("seeds", seeds, 1, MOST_SEEDS),
         batch_size=check_integer("batch-size", size, 1, 4096),
     )
+
+
+def on_model(method: Method, model: str, reading: str) -> Method:
+    """With Oracle's settings spelled out, so that they are part of the key."""
+    if isinstance(method, Oracle):
+        return replace(method, reading=reading).filled(MODELS[model].defaults)
+    return method
 
 
 def make_plan(
@@ -179,29 +188,37 @@ def make_plan(
     sizes = {name: len(prompts) for name, prompts in prompt_sets.items()}
     plan = Plan(table, scale, options, protocol, device, sizes)
 
-    def fits(metric: str, prompts: list[Prompt], what: str) -> bool:
+    def obstacle(metrics: Iterable[str], prompts: list[Prompt]) -> InputError | None:
         try:
-            load_metric(metric, device="cpu").check(prompts * min(protocol.seeds, 2))
+            for name in metrics:
+                load_metric(name, device="cpu").check(prompts * min(protocol.seeds, 2))
         except InputError as error:
-            plan.left_out.append(f"Not run: {what}. {error}")
-            return False
-        return True
+            return error
+        return None
 
-    for name, whole in prompt_sets.items():
+    for set_name, whole in prompt_sets.items():
         prompts = whole[: options.limit]
-        wanted = [m for m in dict.fromkeys(protocol.columns.values()) if m in METRICS]
-        metrics = [metric for metric in wanted if fits(metric, prompts, f"the metric {metric}")]
-        if not metrics:
-            raise InputError(plan.left_out[-1].partition(". ")[2])
+        faults = {m: obstacle([m], prompts) for m in protocol.columns.values() if m in METRICS}
+        if all(faults.values()):
+            raise InputError(str(next(iter(faults.values()))))
+        plan.left_out.extend(f"Not run: the metric {m}. {f}" for m, f in faults.items() if f)
         for row_name, row in protocol.rows.items():
             method = load_method(row.method, **row.settings)
-            if isinstance(method, Oracle):
-                method = replace(method, reading=options.reading)
-            if all(fits(m, prompts, f"the method {row_name}") for m in method.optimised()):
-                rest = (method, prompts, protocol.seeds, protocol.batch_size, metrics)
-                plan.lines.extend(
-                    Line(model, name, row_name, setup, *rest)
-                    for model, setup in protocol.models.items()
+            if fault := obstacle(method.optimised(), prompts):
+                plan.left_out.append(f"Not run: the method {row_name}. {fault}")
+                continue
+            for model, setup in protocol.models.items():
+                line = Line(
+                    model=model,
+                    prompt_set=set_name,
+                    row=row_name,
+                    setup=setup,
+                    method=on_model(method, model, options.reading),
+                    prompts=prompts,
+                    seeds=protocol.seeds,
+                    batch_size=protocol.batch_size,
+                    metrics=[name for name, fault in faults.items() if not fault],
                 )
+                plan.lines.append(line)
     plan.lines.sort(key=lambda line: list(protocol.models).index(line.model))
     return plan

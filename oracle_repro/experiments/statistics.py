@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +42,8 @@ def estimate(strata: Sequence[Scores], bounds: tuple[float, float] | None = None
 
     if bounds and all(np.ptp(m) == 0 for m in means):
         # Resampling would claim certainty. Allow instead for the largest share of different
-        # samples that n draws can all miss (the Clopper–Pearson limit).
-        unseen = 1 - TAIL ** (1 / n)
+        # prompts that so many draws can all miss (the Clopper–Pearson limit).
+        unseen = 1 - TAIL ** (1 / sum(map(len, means)))
         low, high = (value + unseen * (bound - value) for bound in bounds)
         return Estimate(value, (low, high), n)
 
@@ -72,18 +73,24 @@ def leave_out(statistic: Callable[[Scores], float], features: Scores) -> Scores:
     `features` is (prompts, seeds, width). Resampling would not do for Vendi or FID: it repeats
     images, which makes every resample look less diverse than the set.
     """
-    groups = np.arange(len(features)) % JACKKNIFE_GROUPS
-    kept = [groups != group for group in np.unique(groups)] if len(features) > 2 else []
-    sets = (features[keep].reshape(-1, features.shape[2]) for keep in [groups >= 0, *kept])
-    return np.array([statistic(each) for each in sets])
+    # The groups are of one size, since a set's size alone moves these metrics.
+    size = group_size(len(features))
+    starts = range(0, len(features) - size + 1, size) if len(features) > 2 else ()
+    parts = (np.delete(features, np.s_[start : start + size], axis=0) for start in starts)
+    return np.array([statistic(np.concatenate(part)) for part in chain([features], parts)])
 
 
-def jackknife(values: Scores, n: int) -> Estimate:
+def group_size(prompts: int) -> int:
+    return max(1, prompts // JACKKNIFE_GROUPS)
+
+
+def jackknife(values: Scores, prompts: int, n: int) -> Estimate:
     """From what `leave_out` gave, or the difference of two such. It holds for sets of this size."""
-    freedom = max(len(values) - 2, 0)
-    return around(
-        float(values[0]), np.sqrt(freedom * values[1:].var()) if freedom else 0, freedom, n
-    )
+    if len(values) < 3:
+        return Estimate(float(values[0]), None, n)
+    size = group_size(prompts)
+    error = values[1:].std(ddof=1) * (prompts - size) / math.sqrt(size * prompts)
+    return around(float(values[0]), error, len(values) - 2, n)
 
 
 def time_ratio(slower: Scores, faster: Scores) -> Estimate:

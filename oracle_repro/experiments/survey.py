@@ -46,6 +46,12 @@ def metrics_to_load(plan: Plan, gaps: Gaps) -> list[str]:
     return [n for n in names if gaps.missing[n] or isinstance(plan.metric(n), Frechet)]
 
 
+def prepare_metric(plan: Plan, name: str, line: Line) -> None:
+    (metric := plan.metric(name)).prepare(line.prompts)
+    if isinstance(metric, Frechet):
+        _ = metric.reference  # only building it shows that all of it is there
+
+
 def fetch_everything(plan: Plan, all_gaps: list[Gaps]) -> None:
     """Get every file before the first image is made, and name all that are missing at once."""
     steps = {}
@@ -54,7 +60,7 @@ def fetch_everything(plan: Plan, all_gaps: list[Gaps]) -> None:
         if gaps.missing["latents"]:
             steps[line.prompt_set, line.row] = partial(line.method.prepare, line.prompts)
         for name in metrics_to_load(plan, gaps):
-            steps[line.prompt_set, name] = partial(plan.metric(name).prepare, line.prompts)
+            steps[line.prompt_set, name] = partial(prepare_metric, plan, name, line)
         if "images" in gaps.batches:
             steps["", line.model] = partial(download_pipeline, line.model, line.setup.dtype)
     faults = {}

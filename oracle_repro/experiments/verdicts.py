@@ -49,10 +49,12 @@ def too_few(cell: Cell, half_width: float) -> Verdict:
     if cell.interval is None or half_width <= 0:
         return INCONCLUSIVE, f"too few samples: {cell.n}"
     factor = max(2, ((cell.interval[1] - cell.interval[0]) / 2 / half_width) ** 2)
-    return (
-        INCONCLUSIVE,
-        f"too few samples: {cell.n}, where about {math.ceil(factor * cell.n):,} would do",
+    # More seeds steady a paired gain, but not a level, whose prompts differ; and they change FID.
+    by_seeds = cell.kind != LEVEL and (cell.metric not in METRICS or METRICS[cell.metric].per_image)
+    need = f"about {math.ceil(factor * cell.n):,} would do" + (
+        "" if by_seeds else ", from more prompts"
     )
+    return INCONCLUSIVE, f"too few samples: {cell.n}, where {need}"
 
 
 def judge_level(cell: Cell, expected: float, tolerance: float) -> Verdict:
@@ -73,9 +75,11 @@ def judge_gain(cell: Cell, expected: float, tolerance: float) -> Verdict:
     )
     if high < abs(expected) - tolerance:
         return NOT_REPRODUCED, "the whole interval falls too far short of the paper's change"
-    if low > 0:
-        return REPRODUCED, "the interval excludes zero, and comes near enough to the paper's change"
-    return too_few(cell, abs(expected) / POWER_FACTOR)
+    if low <= 0:
+        return too_few(cell, abs(expected) / POWER_FACTOR)
+    if (shortfall := abs(expected) - tolerance - abs(cell.value)) > 0:
+        return too_few(cell, shortfall)
+    return REPRODUCED, "the interval excludes zero, and the change is near the paper's or larger"
 
 
 def judge_ratio(cell: Cell, expected: float, tolerance: float) -> Verdict:
@@ -123,8 +127,8 @@ def run_obstacle(plan: Plan, cell: Cell, expenses: list[Expense]) -> Verdict | N
         pair = [
             e for e in expenses if (e.model, e.prompts) == group and e.method in (ORACLE, line.row)
         ]
-        if len({origin["hardware"] for e in pair for origin in e.provenance}) > 1:
-            return NOT_COMPARABLE, "the two methods were timed on different hardware"
+        if len({(o["hardware"], o["batch_size"]) for e in pair for o in e.provenance}) > 1:
+            return NOT_COMPARABLE, "the two methods were timed on different hardware or batch sizes"
     other_reading = isinstance(line.method, Oracle) and line.method.reading != "paper"
     changed = other_reading or line.seeds != own.seeds or line.setup != own.models[cell.model]
     if plan.scale == MINI and changed:
@@ -151,11 +155,10 @@ def with_verdict(plan: Plan, cell: Cell, stored: dict[str, float], expenses: lis
     tolerance = None if expected is None else tolerance_for(plan.own, plan.scale, claim, expected)
     if cell.metric == SECONDS and (is_mini or cell.kind == LEVEL):
         verdict, expected = (NOT_COMPARABLE, "seconds belong to one machine"), None
+    elif expected is None and is_mini and claim.prompts in plan.own.prompts:
+        verdict = NOT_REPRODUCED, "the stored run lacks this claim; record it again"
     elif expected is None:
-        verdict = (
-            NOT_COMPARABLE,
-            "no run of it is stored" if is_mini else "the paper has no such number",
-        )
+        verdict = NOT_COMPARABLE, "there is no such number to compare with"
     elif reason := stated_obstacle(plan.own, claim):
         verdict = NOT_COMPARABLE, reason
     elif obstacle := run_obstacle(plan, cell, expenses):

@@ -25,6 +25,10 @@ def silently(items: Iterable[T], total: int, task: str) -> Iterable[T]:
     return items
 
 
+def is_first_worker() -> bool:
+    return os.environ.get("RANK", "0") == "0"  # torchrun numbers its workers
+
+
 def worker_device(name: str | None) -> torch.device:
     """One GPU for each worker of this machine."""
     index = os.environ.get("LOCAL_RANK") or os.environ.get("PYTEST_XDIST_WORKER", "")[2:]

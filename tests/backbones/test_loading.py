@@ -72,6 +72,22 @@ def test_a_name_fetches_its_pinned_revision_and_draws(
     assert json.loads(record.read_text(encoding="utf-8"))["note"] is None
 
 
+AHEAD = """
+import huggingface_hub.constants
+from oracle_repro.backbones.loading import download_pipeline, is_downloaded, load_pipeline
+before = is_downloaded("sdxl", "float16")
+download_pipeline("sdxl", "float16")
+huggingface_hub.constants.HF_HUB_OFFLINE = True
+print(before, is_downloaded("sdxl", "float16"), load_pipeline("sdxl", dtype="float16").unet.dtype)
+"""
+
+
+def test_what_a_table_downloads_ahead_is_all_that_loading_needs(folders, tmp_path):
+    with local_hub({"stabilityai/stable-diffusion-xl-base-1.0": folders["sdxl"]}) as hub:
+        run = with_hub(hub, tmp_path, "-c", AHEAD)
+    assert run.stdout == "False True torch.float16\n", run.stderr
+
+
 def test_a_gated_model_says_how_to_log_in(tmp_path):
     command = ["-m", "oracle_repro", "generate", PROMPT, "--model=sd3.5-medium", "--out", tmp_path]
     with local_hub({}) as hub:

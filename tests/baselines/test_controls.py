@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from oracle_repro import load_metric, load_prompts, oracle_noise, prepare_noise
+from oracle_repro import OutOfMemoryError, load_metric, load_prompts, oracle_noise, prepare_noise
 from oracle_repro.backbones.sampling import sample_images
+from tests.support.pipelines import build
 
 PROMPTS = load_prompts("shapes-tuning")[:48]
 TEXTS = [prompt.text for prompt in PROMPTS]
@@ -32,3 +33,14 @@ def test_best_of_n_keeps_the_noise_of_the_best_image(minis):
     # A tie keeps the seed's own noise.
     assert all(d["chosen"] == 0 for d, right in zip(noise.details, before, strict=True) if right)
     assert noise.method.optimised() == ("judge",)
+
+
+def test_a_failure_while_decoding_leaves_the_vae_as_it_was():
+    def fail(*_):
+        raise MemoryError
+
+    pipe = build("sdxl-turbo").to(dtype=torch.float16, silence_dtype_warnings=True)
+    pipe.vae.decoder.register_forward_hook(fail)
+    with pytest.raises(OutOfMemoryError):
+        prepare_noise(pipe, "a cat", "best-of-n", scorer="mini-clip", height=64, width=64)
+    assert pipe.vae.dtype == torch.float16

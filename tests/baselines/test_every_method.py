@@ -56,7 +56,11 @@ def test_it_runs_on_the_true_structure_and_leaves_it_as_it_was(
     def state():
         modules = [*denoiser(pipe).modules(), *pipe.vae.modules()]
         weights = [(w.requires_grad, w.grad) for m in modules for w in m.parameters(recurse=False)]
-        return weights, [len(m._forward_hooks) + len(m._forward_pre_hooks) for m in modules]
+        return (
+            weights,
+            str(vars(pipe.scheduler)),
+            [len(m._forward_hooks) + len(m._forward_pre_hooks) for m in modules],
+        )
 
     pipe = narrow(model)
     before = state()
@@ -135,7 +139,9 @@ def test_a_model_that_it_cannot_serve_is_refused_with_the_reason(
         run_narrow(narrow(model), method, narrow_npnet, **keywords)
 
 
-@pytest.mark.parametrize("method", ["initno", "stable-noise", "stable-noise-selection", "reno"])
+@pytest.mark.parametrize(
+    "method", ["initno", "stable-noise", "stable-noise-selection", "reno", "best-of-n"]
+)
 def test_a_broken_network_is_an_error_and_never_an_image(scorers, narrow_npnet, method):
     pipe = build("sdxl-turbo")
     pipe.unet.conv_in.weight.data.fill_(torch.nan)

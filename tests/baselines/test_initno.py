@@ -10,11 +10,12 @@ from oracle_repro import InputError, PromptWarning, load_prompts, prepare_noise
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.inputs import plan_sampling, starting_noise
 from oracle_repro.baselines.base import Job
-from oracle_repro.baselines.initno import losses, search
+from oracle_repro.baselines.gradients import gradient_of
+from oracle_repro.baselines.initno import losses, maps, search
 from oracle_repro.baselines.initno.maps import AttentionLosses, Losses
 from oracle_repro.baselines.initno.subjects import subject_positions
 from oracle_repro.prompts.prompt import Prompt
-from tests.support.pipelines import build
+from tests.support.pipelines import build, denoiser
 
 
 def subjects(pipe, prompt, chosen=None):
@@ -32,6 +33,7 @@ def subjects(pipe, prompt, chosen=None):
         ("two red rings above a ring", "rings ring"),
         ("a car parked near a bed, highly detailed", "car bed"),
         ("a dog " + "and " * 80 + "a cat", "dog"),
+        ("a dog chases a red and white ball, a bus stops", "dog ball bus"),
         ("of the !", ""),
     ],
 )
@@ -132,7 +134,42 @@ def test_the_maps_are_the_networks_own_attention(monkeypatch, model, size, layer
     cross = (100 * pool(sum(to_text) / layers)[1:76]).softmax(0)
     torch.testing.assert_close(evaluate.cross_maps(outputs)[0], cross)
     row = pool(pool(sum(to_image) / layers).flatten(1)[:, 7:8])[0]
-    torch.testing.assert_close(evaluate.self_map(outputs, 0, 7), row / row.sum())
+    torch.testing.assert_close(evaluate.self_maps(outputs, 0, [3, 7])[1], row / row.sum())
+
+
+def losses_on(pipe, places, rows=slice(None)):
+    backbone = backbone_for(pipe)
+    sampling = plan_sampling(backbone, height=128, width=128)
+    z = starting_noise(backbone, sampling, 2, 0, None)
+    prompts = [Prompt("a cat and a dog"), Prompt("a hen, a fox")]
+    evaluate = AttentionLosses(Job(backbone, prompts, [0, 1], sampling, z, None), places)
+    z = z[rows].requires_grad_()
+    total, found = evaluate(z, [0, 1][rows])
+    return found, gradient_of(total, z, backbone.dtype)
+
+
+@pytest.mark.parametrize("model", ["sdxl", "sd3.5-medium"])
+def test_overlap_counts_once_the_subjects_are_strong_and_is_each_samples_own(monkeypatch, model):
+    pipe, places = build(model).to(dtype=torch.float64), [[2, 5], [2, 5]]
+    faint, before = losses_on(pipe, places)
+    assert [loss.self_ for loss in faint] == [0, 0]
+    monkeypatch.setattr(maps, "cross_loss", lambda found: losses.cross_loss(found) - 0.6)
+    strong, after = losses_on(pipe, places)
+    assert 0 < strong[0].self_ != strong[1].self_ <= 0.5
+    assert strong[1].total == pytest.approx(faint[1].total - 0.6 + strong[1].self_)
+    assert not torch.allclose(before, after, atol=0)
+    denoiser(pipe).enable_gradient_checkpointing()
+    torch.testing.assert_close(
+        losses_on(pipe, places, slice(1, 2))[1], after[1:], rtol=1e-3, atol=1e-8
+    )
+
+
+def test_its_gradient_does_not_underflow_in_float16(monkeypatch):
+    pipe = build("sdxl").to(dtype=torch.float16, silence_dtype_warnings=True)
+    monkeypatch.setattr(maps, "clean_loss", lambda found: 0)  # its regions can tip
+    _, half = losses_on(pipe, [[2], [2]], slice(1))
+    _, full = losses_on(pipe.to(dtype=torch.float32), [[2], [2]], slice(1))
+    assert (half - full).norm() < 0.05 * full.norm()
 
 
 def drive(method, answers):
@@ -158,8 +195,13 @@ def test_the_search_restarts_stops_and_reruns_as_specified():
 
 
 @pytest.mark.parametrize("limit", [0.001, 0])
-def test_the_noise_ends_within_the_limit_even_where_the_optimiser_never_gets_there(limit):
-    method = search.InitNO(rounds=1, iterations=1, final_iterations=3, kl_limit=limit)
+def test_the_noise_ends_within_the_limit_even_where_the_optimiser_never_gets_there(
+    monkeypatch, limit
+):
+    monkeypatch.setattr(search, "MOST_KL_STEPS", 2)
+    method = search.InitNO(
+        rounds=1, iterations=1, final_iterations=3, learning_rate=0.1, kl_limit=limit
+    )
     result, _ = drive(method, lambda n: (0.9, 0))
     # From a start of 0 the result is μ, and KL is μ² / 2.
     assert 0.9 * limit <= result.result[0].square() / 2 <= limit

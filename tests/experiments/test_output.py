@@ -64,7 +64,11 @@ def test_a_partial_table_in_each_format():
             assert words in text
 
 
-TEXTS = ['=HYPERLINK("x")', "[b]<script>a|b</script> $x^$ 50% \\end{tabular} *c*\nd, e", "a ring"]
+TEXTS = [
+    '=HYPERLINK("http://127.0.0.1")\r=1',
+    "[b]<script>a|b</script> $x^$ 50% \\end{tabular} *c*\nd, e",
+    "a ring",
+]
 
 
 @pytest.mark.filterwarnings("default::oracle_repro.errors.PromptWarning")

@@ -142,3 +142,7 @@ def test_table_5s_cosines_are_nearer_those_without_guidance(model):
     cosine = row(5, model, "coco", "gaussian")["clip"]
     unguided, guided = (row(n, model, "pick-a-pic", "gaussian")["clip"] / 250 for n in (1, 2))
     assert 3 * abs(cosine - unguided) < abs(cosine - guided)
+
+
+def test_the_stored_miniature_leaves_room_both_ways():
+    assert 50 <= load_stored(4)["level mini-sdxl shapes gaussian overall"] <= 90

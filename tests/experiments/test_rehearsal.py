@@ -61,8 +61,13 @@ def rehearse(world, scorers, monkeypatch):
         return replace(protocol, rows=rows, models=models)
 
     monkeypatch.setattr(definitions, "read_protocol", cut)
-    # Half precision is slow on a CPU; each method has its own test of it.
-    return lambda number, *more: run("table", number, "--device=cpu", "--dtype=float32", *more)
+
+    def table(number, *options):
+        # Half precision is slow on a CPU, so only the smallest table keeps its own.
+        dtype = [] if number == 8 else ["--dtype=float32"]
+        return run("table", number, "--device=cpu", *dtype, *options)
+
+    return table
 
 
 @pytest.mark.parametrize("number", range(1, 9))

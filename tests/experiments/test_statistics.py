@@ -29,7 +29,7 @@ def test_copies_of_a_seed_do_not_narrow_the_interval():
 
 
 def test_agreement_is_not_certainty():
-    exact = stats.binomtest(60, 60).proportion_ci()
+    exact = stats.binomtest(15, 15).proportion_ci()
     interval = estimate([np.full((15, 4), 100.0)], (0, 100)).interval
     assert interval == pytest.approx((100 * exact.low, 100))
 
@@ -77,8 +77,8 @@ def test_with_no_effect_false_gains_and_losses_each_stay_at_one_in_forty(monkeyp
 def test_the_jackknife_of_a_mean_is_students_interval():
     scores = np.random.default_rng(0).normal(size=(15, 1, 1))
     expected = stats.ttest_1samp(scores.ravel(), 0).confidence_interval()
-    assert jackknife(leave_out(np.mean, scores), 15).interval == pytest.approx(tuple(expected))
-    assert jackknife(leave_out(np.mean, scores[:2]), 2).interval is None
+    assert jackknife(leave_out(np.mean, scores), 15, 15).interval == pytest.approx(tuple(expected))
+    assert jackknife(leave_out(np.mean, scores[:2]), 2, 2).interval is None
 
 
 @pytest.mark.parametrize("name", ["vendi", "frechet"])
@@ -86,13 +86,13 @@ def test_a_metric_of_the_set_is_covered_at_its_own_size_and_shows_a_true_change(
     rng, spread = np.random.default_rng(0), np.geomspace(2, 0.2, 8)
     reference = Gaussian.fit(0.5 + rng.normal(size=(500, 8)))
     statistic = vendi if name == "vendi" else lambda x: frechet_distance(Gaussian.fit(x), reference)
-    runs = [leave_out(statistic, spread * rng.normal(size=(60, 1, 8))) for _ in range(100)]
+    runs = [leave_out(statistic, spread * rng.normal(size=(65, 1, 8))) for _ in range(100)]
     truth = np.mean([run[0] for run in runs])
     for values, target in [(runs, truth), (np.diff(runs, axis=0), 0)]:
-        intervals = [jackknife(each, 60).interval for each in values]
+        intervals = [jackknife(each, 65, 65).interval for each in values]
         assert sum(low <= target <= high for low, high in intervals) >= 88
-    shifted = leave_out(statistic, 3 + spread * rng.normal(size=(60, 1, 8)))
-    assert np.prod(jackknife(shifted - runs[0], 60).interval) > 0
+    shifted = leave_out(statistic, 3 + spread * rng.normal(size=(65, 1, 8)))
+    assert np.prod(jackknife(shifted - runs[0], 65, 65).interval) > 0
 
 
 def test_a_ratio_of_times_does_not_depend_on_the_machines_speed():

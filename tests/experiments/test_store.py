@@ -13,6 +13,7 @@ import torch
 
 from oracle_repro import OracleError, load_prompts
 from oracle_repro.backbones.models import MODELS
+from oracle_repro.baselines.base import Outcome
 from oracle_repro.baselines.oracle import Oracle
 from oracle_repro.errors import StoreError
 from oracle_repro.experiments import generation, store
@@ -107,6 +108,19 @@ def test_a_full_disk_keeps_what_was_finished(small, tmp_path, monkeypatch):
     resumed = small()
     assert (made(resumed), resumed.work.damaged) == ((3, 4, 32), [])
     assert numbers(resumed) == numbers(small(store=tmp_path / "other"))
+
+
+def test_one_bad_batch_is_named_and_holds_up_nothing_else(small, monkeypatch):
+    def run(self, job):
+        noise = job.initial * (torch.nan if job.texts[0] == first else 1)
+        return Outcome(noise)
+
+    first = load_prompts("shapes")[0].text
+    with monkeypatch.context() as patch:
+        patch.setattr(Oracle, "run", run)
+        with pytest.raises(OracleError, match=f"oracle on mini-turbo, from '{first}' at seed"):
+            small()
+    assert made(small()) == (2, 2, 8)
 
 
 KILLED = """

@@ -24,7 +24,10 @@ def judged(what, value, reach, hardware=("A", "A"), **options):
         kind, "sdxl", "drawbench", method, metric, value, (value - reach, value + reach), 200
     )
     pairs = zip((method, "oracle"), hardware, strict=True)
-    expenses = [Expense("sdxl", "drawbench", m, {}, 0, [{"hardware": h}]) for m, h in pairs]
+    expenses = [
+        Expense("sdxl", "drawbench", m, {}, 0, [{"hardware": h, "batch_size": "1"}])
+        for m, h in pairs
+    ]
     return with_verdict(plan, cell, {}, expenses)
 
 
@@ -41,6 +44,7 @@ def judged(what, value, reach, hardware=("A", "A"), **options):
         ("gain oracle hpsv2", 0.0, 0.0, "not reproduced"),  # a method that does nothing
         ("gain oracle hpsv2", -0.18, 0.2, "not reproduced"),
         ("gain oracle hpsv2", 0.03, 0.02, "not reproduced"),
+        ("gain oracle hpsv2", 0.05, 0.045, "inconclusive"),
         ("gain oracle hpsv2", 0.18, 0.3, "inconclusive"),
         ("ratio initno seconds", 30.0, 1.0, "reproduced"),  # the paper has 9.45
         ("ratio initno seconds", 2.0, 1.0, "not reproduced"),

@@ -93,9 +93,9 @@ def flatten(published: State) -> State:
     state = {name: value for name, value in published.items() if name not in PARTS}
     for part in PARTS:
         state |= {f"{part}.{key}": value for key, value in published[part].items()}
-    return {
-        key: value for key, value in state.items() if not key.startswith("unet_svd.bn.")
-    }  # unused
+    for key in nn.BatchNorm1d(1).state_dict():  # a norm that the network never calls
+        del state[f"unet_svd.bn.{key}"]
+    return state
 
 
 def load_npnet(path: Path) -> NPNet:

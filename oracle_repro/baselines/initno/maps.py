@@ -50,20 +50,27 @@ class AttentionLosses:
         pooled = self.pool(mean.flatten(0, 1)).view(*mean.shape[:2], *self.pooled)
         return (100 * pooled[:, 1:-1]).softmax(dim=1)
 
-    def self_map(self, outputs: dict[nn.Module, Tensor], row: int, cell: int) -> Tensor:
-        """What one pooled cell attends to. The whole matrices would take gigabytes."""
-        spans = []
-        for index, fine, coarse in zip(
-            divmod(cell, self.pooled[1]), self.grid, self.pooled, strict=True
-        ):
-            spans.append(range(index * fine // coarse, math.ceil((index + 1) * fine / coarse)))
-        queries = [y * self.grid[1] + x for y in spans[0] for x in spans[1]]
+    def positions_in(self, cell: int) -> list[int]:
+        """The image positions that are pooled into a cell."""
+        rows, columns = (
+            range(index * fine // coarse, math.ceil((index + 1) * fine / coarse))
+            for index, fine, coarse in zip(
+                divmod(cell, self.pooled[1]), self.grid, self.pooled, strict=True
+            )
+        )
+        return [y * self.grid[1] + x for y in rows for x in columns]
+
+    def self_maps(self, outputs: dict[nn.Module, Tensor], row: int, cells: list[int]) -> Tensor:
+        """What each of some pooled cells attends to. The whole matrices would take gigabytes."""
+        groups = [self.positions_in(cell) for cell in cells]
+        queries = [position for group in groups for position in group]
         layers = [
-            tap.logits(outputs, slice(row, row + 1), queries).softmax(dim=-1).mean(dim=(1, 2))
+            tap.logits(outputs, slice(row, row + 1), queries).softmax(dim=-1).mean(dim=1)[0]
             for tap in self.self_taps
         ]
-        pooled = self.pool(torch.stack(layers).mean(dim=0))[0]
-        return pooled / pooled.sum()
+        parts = torch.stack(layers).mean(dim=0).split_with_sizes([len(group) for group in groups])
+        pooled = self.pool(torch.stack([part.mean(dim=0) for part in parts]))
+        return pooled / pooled.sum(dim=(1, 2), keepdim=True)
 
     def __call__(self, z: Tensor, samples: list[int]) -> tuple[Tensor, list[Losses]]:
         """The sum of the losses, for its gradient; and each sample's own."""
@@ -80,9 +87,7 @@ class AttentionLosses:
             cross, overlap = cross_loss(maps), maps.new_zeros(())
             if len(maps) > 1 and cross <= 0.5:  # a faint subject has no peak to speak of
                 peaks = maps.flatten(1).argmax(dim=1).tolist()
-                overlap = self_loss(
-                    smooth(torch.stack([self.self_map(outputs, row, p) for p in peaks]))
-                )
+                overlap = self_loss(smooth(self.self_maps(outputs, row, peaks)))
             totals.append(cross + overlap + (clean_loss(maps) if cross.isfinite() else 0))
             losses.append(Losses(cross.item(), overlap.item(), totals[-1].item()))
         return torch.stack(totals).sum(), losses

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from oracle_repro.backbones.base import Backbone, Sampling
 from oracle_repro.baselines.base import Job, Method, Outcome
+from oracle_repro.baselines.gradients import gradient_of
 from oracle_repro.baselines.initno.losses import kl_divergence
 from oracle_repro.baselines.initno.maps import GRID, AttentionLosses, Losses
 from oracle_repro.baselines.initno.subjects import subject_positions
@@ -142,7 +143,8 @@ class InitNO(Method):
             with torch.enable_grad():
                 z = torch.stack(list(waiting.values())).requires_grad_()
                 total, losses = evaluate(z, samples)
-                (gradients,) = torch.autograd.grad(total, z)
+                gradients = gradient_of(total, z, job.backbone.dtype)
+                del total  # or its graph would live on through the next pass
             for i, loss, gradient in zip(samples, losses, gradients, strict=True):
                 traces[i].append(loss.total)
                 try:

@@ -30,6 +30,7 @@ NOT_MODIFIERS = frozenset(
     fly butterfly dragonfly firefly jelly belly lily family holly""".split()
 )
 COLORS = frozenset("red orange yellow green blue purple pink brown black white grey gray".split())
+VERB = re.compile(r"[a-z]+[^ius'’]s")  # not "bus", "glass" or "tennis"
 
 
 def is_modifier(word: str) -> bool:
@@ -46,10 +47,18 @@ def heads(prompt: str) -> Iterator[int]:
         is_frame = text in FRAMES and following == "of"
         return text[0].isalpha() and not (text in BREAKS or is_frame or is_modifier(text))
 
-    for word, text, second, third in zip(words, texts, texts[1:], texts[2:], strict=False):
-        # In "a red colored car" and "a black dining table", the colour only begins the phrase.
-        goes_on = is_content(second, third) or (text in COLORS and is_modifier(second))
-        if is_content(text, second) and not goes_on:
+    singular = False
+    for index, word in enumerate(words):
+        text, second, third = texts[index : index + 3]
+        singular = text in ("a", "an") or (singular and is_content(text, second))
+        if not is_content(text, second):
+            continue
+        # After "a dog", a last word in -s is no plural noun, but a verb.
+        if singular and text not in COLORS and VERB.fullmatch(second) and not is_content(third, ""):
+            texts[index + 1] = second = "is"
+        # In "a red colored car" and "a black and white table", the colour only begins the phrase.
+        joined = text in COLORS and (is_modifier(second) or (second == "and" and third in COLORS))
+        if not (is_content(second, third) or joined):
             yield word.end()
 
 

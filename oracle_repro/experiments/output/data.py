@@ -73,11 +73,15 @@ def sample_records(plan: Plan) -> Iterator[dict[str, Any]]:
     for line in plan.lines:
         metrics = [metric for name in line.metrics if (metric := plan.metric(name)).per_image]
         for sample in line.samples():
-            record = {"model": line.model, "prompt": sample.prompt.text, "method": line.row}
+            names = {"model": line.model, "prompts": line.prompt_set, "method": line.row}
+            record = names | {"prompt": sample.prompt.text}
             scores = {
                 m.name: must_read(store, "scores", key_of(sample.score_fields(m))) for m in metrics
             }
-            values = {name: s.record["scale"] * s.tensor[0].item() for name, s in scores.items()}
+            values = {
+                name: plan.protocol.scales.get(name, float(s.record["scale"])) * s.tensor[0].item()
+                for name, s in scores.items()
+            }
             yield (
                 record
                 | {"seed": sample.seed}
@@ -97,7 +101,7 @@ def samples_page(plan: Plan, records: Records) -> Page:
     names = [name for name in columns_of(records) if name != "image"]
     rows = [[text(record.get(name, "")) for name in names] for record in records]
     note = [MINIATURE_NOTE] if plan.scale == MINI else []
-    return [heading(plan), Grid("Samples", names, rows, labels=3), *note]
+    return [heading(plan), Grid("Samples", names, rows, labels=4), *note]
 
 
 def as_csv(plan: Plan, records: Records) -> str:
@@ -107,9 +111,7 @@ def as_csv(plan: Plan, records: Records) -> str:
         return "'" + value if is_formula else value
 
     shared = {key: value for key, value in about(plan).items() if key != "note"}
-    writer = csv.DictWriter(
-        text := io.StringIO(), [*shared, *columns_of(records)], lineterminator="\n"
-    )
+    writer = csv.DictWriter(text := io.StringIO(), [*shared, *columns_of(records)])
     writer.writeheader()
     writer.writerows(shared | {k: inert(v) for k, v in record.items()} for record in records)
     return text.getvalue()

@@ -73,7 +73,7 @@ def print_page(page: Page, console: Console) -> None:
 
 def markdown(page: Page) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|$&~#@])", r"\\\1", visible(text))
+        return re.sub(r"([\\`*_\[\]<>|$&~#@]|:(?=//)|(?<=www)\.)", r"\\\1", visible(text))
 
     def line(cells: list[str]) -> str:
         return f"| {' | '.join(map(escape, cells))} |"

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.inputs import plan_sampling
-from oracle_repro.backbones.levels import descend, invert
+from oracle_repro.backbones.levels import Level, descend, move
 from oracle_repro.baselines.golden_noise.network import NPNet, small_residual
 from oracle_repro.miniature.training.data import draw_examples
 from oracle_repro.miniature.training.latents import draw_batch
@@ -27,9 +27,13 @@ GRID_STEPS, GUIDANCE = 10, 5.5
 def re_denoise(pipe: StableDiffusionXLPipeline, z: Tensor, texts: list[str]) -> Tensor:
     """One guided DDIM step, undone without guidance. What is left is some of the guidance."""
     backbone = backbone_for(pipe)
-    sampling, levels = plan_sampling(backbone), backbone.levels(GRID_STEPS)[:2]
-    x = descend(backbone.predictor(texts, sampling, GUIDANCE), backbone.output_kind, z, levels)
-    return invert(backbone.predictor(texts, sampling, 1), backbone.output_kind, x, levels)
+    sampling, kind = plan_sampling(backbone), backbone.output_kind
+    first, second = backbone.levels(GRID_STEPS)[:2]
+    x = descend(backbone.predictor(texts, sampling, GUIDANCE), kind, z, [first, second])
+    # What a network that predicts ε would say of x, given the first timestep.
+    output = backbone.predictor(texts, sampling, 1)(x, first.timestep)
+    epsilon = move(x, output, kind, first, Level(0, signal=0, noise=1))
+    return move(x, epsilon, "epsilon", second, first)
 
 
 def train(recipe: Recipe, checkpoint: Path, pipe: StableDiffusionXLPipeline) -> NPNet:
