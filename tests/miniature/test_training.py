@@ -1,5 +1,7 @@
 """The training command, for a few steps."""
 
+import json
+
 import pytest
 import torch
 from typer.testing import CliRunner
@@ -58,3 +60,5 @@ def test_the_command_is_seeded_and_writes_what_is_shipped(tmp_path):
     assert trained.keys() == files(WEIGHTS).keys()
     pipe = load_pipeline(tmp_path / "a" / "weights" / "mini-sdxl", device="cpu")
     assert oracle_noise(pipe, "a red circle", steps=1).latents.shape == (1, 4, 16, 16)
+    configs = (json.loads(data) for name, data in trained.items() if name.match("vae/config.json"))
+    assert len({config["scaling_factor"] for config in configs}) == 1

@@ -109,7 +109,9 @@ def assemble(
     second: CLIPTextModelWithProjection,
     t5: T5EncoderModel,
 ) -> StableDiffusion3Pipeline:
-    shifted = AutoencoderKL.from_config(vae.config, shift_factor=0.0)  # this pipeline needs one
+    # This pipeline needs a shift. `from_config` would forget a scale that was set after building.
+    scale = vae.config.scaling_factor
+    shifted = AutoencoderKL.from_config(vae.config, scaling_factor=scale, shift_factor=0.0)
     shifted.load_state_dict(vae.state_dict())
     pooled_width = first.config.projection_dim + second.config.projection_dim
     return StableDiffusion3Pipeline(
