@@ -7,7 +7,7 @@ from rich.console import Console
 
 from oracle_repro import OracleError
 from oracle_repro.cli.common import progress_bar, quiet_libraries
-from oracle_repro.experiments import engine
+from oracle_repro.experiments import engine, runs
 from oracle_repro.experiments.definitions import MINI, PAPER, cell_names, load_table, table_numbers
 from oracle_repro.experiments.output.formats import print_page
 from oracle_repro.experiments.output.pages import result_page, work_done
@@ -96,10 +96,11 @@ def measure(pytestconfig, tmp_path_factory):
         quiet_libraries()
         with capture.global_and_fixture_disabled():
             plan = engine.plan_table(table, scale, options)
+            runs.note_start(plan)
             work = engine.fill_store(plan, silently if is_worker else progress_bar)
-            result = engine.conclude(plan, work)
-        if pytestconfig.option.record:
-            engine.record(result)
+            if pytestconfig.option.record:
+                engine.record(engine.conclude(plan, work))
+            runs.note_result(result := engine.conclude(plan, work))
         with (console := Console()).capture() as text:
             print_page([*result_page(result), *work_done(work)], console)
         pytestconfig.stash[PAGES][f"{scale} {table.number}"] = text.get()

@@ -16,10 +16,13 @@ from oracle_repro.method.settings import Settings
 
 
 @contextmanager
-def true_objective(pipe: Any, prompts: list[str], seed: int) -> Iterator[tuple[Objective, Tensor]]:
-    """Eq. 12 with §5.1's settings as a function of rows, and a Gaussian row for each prompt."""
+def true_objective(
+    pipe: Any, prompts: list[str], seed: int, **keywords: Any
+) -> Iterator[tuple[Objective, Tensor]]:
+    """Eq. 12 as a function of rows, and a Gaussian row for each prompt. `keywords` change the
+    sampling, which is otherwise §5.1's."""
     backbone = backbone_for(pipe)
-    sampling, defaults = plan_sampling(backbone), backbone.defaults()
+    sampling, defaults = plan_sampling(backbone, **keywords), backbone.defaults()
     shape = backbone.latent_shape(sampling.height, sampling.width)
     with borrowed(backbone):
         settings = Settings(defaults.eta, defaults.steps)

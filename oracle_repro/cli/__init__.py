@@ -4,6 +4,7 @@ import typer
 
 from oracle_repro.cli.generate import generate
 from oracle_repro.cli.prompts import prompts
+from oracle_repro.cli.report import report
 from oracle_repro.cli.score import export_geneval, score
 from oracle_repro.cli.table import table
 from oracle_repro.cli.train import train
@@ -15,5 +16,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in (generate, table, prompts, score, export_geneval, train):
+for command in (generate, table, report, prompts, score, export_geneval, train):
     app.command()(command)

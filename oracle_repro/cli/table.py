@@ -48,7 +48,7 @@ def table(
 ) -> None:
     """Measure one of the paper's tables. Run it again to resume."""
     with plain_messages():
-        from oracle_repro.experiments import engine
+        from oracle_repro.experiments import engine, runs
         from oracle_repro.experiments.definitions import MINI, PAPER, load_table
         from oracle_repro.experiments.dry_run import forecast
         from oracle_repro.experiments.output import data, pages
@@ -83,13 +83,14 @@ def table(
             show(form, ahead.plan, pages.forecast_page(ahead), data.forecast_json(ahead), rows)
         else:
             plan = engine.plan_table(*request)
+            runs.note_start(plan)
             work = engine.fill_store(plan, progress_bar)
             typer.echo("\n".join(pages.work_done(work)), err=True)
+            runs.note_result(result := engine.conclude(plan, work))
             if samples:
                 rows = list(data.sample_records(plan))
                 page, whole = data.samples_page(plan, rows), data.about(plan) | {"samples": rows}
             else:
-                result = engine.conclude(plan, work)
                 rows = data.cell_records(result)
                 page, whole = pages.result_page(result), data.result_json(result)
             show(form, plan, page, whole, rows)

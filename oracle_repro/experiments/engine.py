@@ -55,10 +55,10 @@ class Result:
         return [claim for claim in self.plan.table.claims(self.plan.scale) if claim not in measured]
 
 
-def table_device(scale: str, name: str | None) -> torch.device:
+def table_device(scale: str, name: str | None, instead: str = "pass --mini") -> torch.device:
     device = worker_device(name)
     if scale == PAPER and device.type == "cpu" and name is None:
-        raise InputError("There is no GPU here, and the paper's models need one; pass --mini.")
+        raise InputError(f"There is no GPU here, and the paper's models need one; {instead}.")
     return device
 
 
@@ -112,7 +112,13 @@ def record(result: Result) -> None:
     if plan.scale != MINI or plan.partial or plan.protocol.seeds != plan.own.seeds:
         raise InputError("Only a miniature table's own protocol can be recorded.")
     checked = set(plan.table.claims(MINI))
-    claims = {str(c.claim): round(c.value, 6) for c in result.cells if c.claim in checked}
-    text = json.dumps({"provenance": result.provenance, "claims": claims}, indent=1)
+    lines = []
+    for cell in (cell for cell in result.cells if cell.claim in checked):
+        ends = [round(end, 6) for end in cell.interval or ()]
+        fields = {"value": round(cell.value, 6), "interval": ends, "n": cell.n}
+        lines.append(f' "{cell.claim}": {json.dumps(fields)}')
+    # One claim a line, so that a change shows well in a diff.
+    claims = ",\n".join(lines)
+    text = f'{{"provenance": {json.dumps(result.provenance)}, "claims": {{\n{claims}\n}}}}'
     with replacing(stored_path(plan.table.number)) as file:
         file.write(text.encode() + b"\n")

@@ -27,6 +27,7 @@ from oracle_repro.writing import replacing
 FORMAT = 1
 DEFAULT_STORE = Path("outputs/store")
 SUFFIXES = {"latents": ".safetensors", "images": ".png", "scores": ".safetensors"}
+SUFFIXES |= {"runs": ".json", "probes": ".json"}  # notes: a record, and nothing else
 
 Record = dict[str, Any]
 
@@ -105,6 +106,29 @@ class Store:
             self.parse(text, key)
             return True
         return False
+
+    def keys(self, kind: str) -> list[str]:
+        return sorted(path.stem for path in (self.root / kind).glob(f"*/[!.]*{SUFFIXES[kind]}"))
+
+    def note(self, kind: str, key: str) -> Record | None:
+        with self.checking(path := self.path(kind, key)):
+            saved = json.loads(path.read_bytes())
+            text = json.dumps(saved["record"])
+            if hashlib.sha256(text.encode()).hexdigest() != saved["sha256"]:
+                raise ValueError("changed since it was written")
+            return self.parse(text, key)
+        return None
+
+    def read_note(self, kind: str, fields: Record) -> Record | None:
+        return self.note(kind, key_of(fields))
+
+    def write_note(self, kind: str, fields: Record, **about: Any) -> Record:
+        """Returns the record as it will be read back."""
+        text = json.dumps({"format": FORMAT, "key": fields} | about)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        with self.writable(), replacing(self.path(kind, key_of(fields))) as file:
+            file.write(f'{{"sha256": "{digest}", "record": {text}}}'.encode())
+        return dict(json.loads(text))
 
     def image(self, key: str) -> Image:
         with PIL.Image.open(self.path("images", key)) as image:

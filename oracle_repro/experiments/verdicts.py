@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,9 +40,14 @@ def stored_path(number: int) -> Path:
     return TABLES / f"table{number}.mini.json"
 
 
-def load_stored(number: int) -> dict[str, float]:
+def stored_claims(number: int) -> dict[str, dict[str, Any]]:
+    """The value, interval and n of each claim, in the miniature run that the package ships."""
     path = stored_path(number)
     return json.loads(path.read_text(encoding="utf-8"))["claims"] if path.exists() else {}
+
+
+def load_stored(number: int) -> dict[str, float]:
+    return {claim: cell["value"] for claim, cell in stored_claims(number).items()}
 
 
 def too_few(cell: Cell, half_width: float) -> Verdict:

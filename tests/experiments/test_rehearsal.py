@@ -11,6 +11,10 @@ from dataclasses import replace
 
 import pytest
 
+from figures import annulus, forest, overshoot, paths, shift, suppression, sweeps
+from figures.__main__ import FIGURES, main
+from figures.setups import SETUPS
+from figures.study import Study
 from oracle_repro.backbones.models import MODELS
 from oracle_repro.experiments import definitions
 from oracle_repro.metrics import fid
@@ -57,17 +61,13 @@ def rehearse(world, scorers, monkeypatch):
             n: replace(r, settings=r.settings | BUDGETS.get(n, {}))
             for n, r in protocol.rows.items()
         }
-        models = {n: replace(s, num_inference_steps=1) for n, s in protocol.models.items()}
+        # Half precision is slow on a CPU, so only Table 8, the smallest, keeps its own.
+        dtype = {} if "oracle-conditional" in rows else {"dtype": "float32"}
+        models = {n: replace(s, num_inference_steps=1, **dtype) for n, s in protocol.models.items()}
         return replace(protocol, rows=rows, models=models)
 
     monkeypatch.setattr(definitions, "read_protocol", cut)
-
-    def table(number, *options):
-        # Half precision is slow on a CPU, so only the smallest table keeps its own.
-        dtype = [] if number == 8 else ["--dtype=float32"]
-        return run("table", number, "--device=cpu", *dtype, *options)
-
-    return table
+    return lambda number, *options: run("table", number, "--device=cpu", *options)
 
 
 @pytest.mark.parametrize("number", range(1, 9))
@@ -92,6 +92,29 @@ def test_every_claim_of_the_paper_gets_a_number(rehearse, world, number):
         assert all(words in text for words in ("in the paper", "28.01", "inconclusive"))
 
 
+def test_every_figure_is_drawn_from_a_real_models_definition(
+    rehearse, world, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(SETUPS, "sdxl-turbo", replace(SETUPS["sdxl-turbo"], curvature_side=64))
+    monkeypatch.setattr(sweeps, "SWEEPS", {"eta": [(0.05, 1)] * 5, "steps": [(0.05, 1)] * 5})
+    for module, name in [
+        (paths, "STEPS"),
+        (suppression, "SEEDS"),
+        (annulus, "SAMPLES"),
+        (shift, "SAMPLES"),
+    ]:
+        monkeypatch.setattr(module, name, 2 if name == "SAMPLES" else 1)
+    monkeypatch.setattr(overshoot, "ANGLES", [0.01, 0.1])
+    assert rehearse(3, "--limit=2", "--method=oracle", "--store", world / "store").exit_code == 0
+    main("sdxl-turbo", None, 2, tmp_path, world / "store", "cpu")
+    assert {p.name for p in tmp_path.iterdir()} == {
+        f"{n}.{end}" for n in FIGURES for end in ("png", "pdf")
+    }
+    gains = forest.measure(Study("sdxl-turbo", world / "store"))["gains"]
+    row = "Table 3, sdxl-turbo, drawbench, Oracle (n = 2)"
+    assert [g.paper for g in gains if (g.row, g.metric) == (row, "HPSv2")] == [0.3]
+
+
 def test_all_that_is_missing_is_named_before_any_image(rehearse, world, tmp_path, monkeypatch):
     for name in ("drawbench", "pick-a-pic", *(p.name for p in world.iterdir() if p.is_symlink())):
         (tmp_path / name).symlink_to(world / name)
@@ -106,4 +129,4 @@ def test_all_that_is_missing_is_named_before_any_image(rehearse, world, tmp_path
     assert result.exit_code == 1
     assert "HPS_v2_compressed.pt" in result.stderr
     assert "gated/model" in result.stderr
-    assert not list((tmp_path / "store").iterdir())
+    assert not (tmp_path / "store" / "latents").exists()

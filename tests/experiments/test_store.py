@@ -167,10 +167,13 @@ def test_a_newer_format_is_refused_and_left_alone(small, tmp_path, monkeypatch):
 
 def test_a_store_of_format_1_opens_whole():
     old = Store(Path(__file__).parent / "store-format-1")
-    (latent,), (score,) = (old.root.glob(f"{kind}/*/*") for kind in ("latents", "scores"))
-    entry = old.read("latents", latent.stem)
-    assert (entry.record["key"]["prompt"], entry.tensor.shape) == ("a red ring", (4, 16, 16))
-    assert old.has("images", latent.stem)
-    assert json.loads(old.image(latent.stem).info["record"])["key"] == entry.record["key"]
-    assert old.read("scores", score.stem).record["key"]["image"] == latent.stem
+    assert [len(old.keys(kind)) for kind in ("latents", "images", "scores", "runs")] == [2, 2, 6, 1]
+    for key in old.keys("latents"):
+        entry = old.read("latents", key)
+        assert (entry.record["key"]["prompt"], entry.tensor.shape) == ("a red ring", (4, 16, 16))
+        assert old.has("images", key)
+        assert json.loads(old.image(key).info["record"])["key"] == entry.record["key"]
+    scored = {old.read("scores", key).record["key"]["image"] for key in old.keys("scores")}
+    assert scored == set(old.keys("images"))
+    assert old.note("runs", *old.keys("runs"))["key"]["table"] == 3
     assert not old.damaged

@@ -25,6 +25,7 @@ def use_made_up_sets(patch, root):
     records = [
         {"tag": "single_object", "include": [mouse], "prompt": "a mouse"},
         {"tag": "colors", "include": [mouse | {"color": "red"}], "prompt": "a red mouse"},
+        {"tag": "two_object", "include": [mouse, {"class": "cat", "count": 1}], "prompt": "both"},
     ]
     path_of(root, "geneval").write_text("\n".join(map(json.dumps, records)))
     annotations = [dict(zip(("image_id", "id", "caption"), c, strict=True)) for c in CAPTIONS]

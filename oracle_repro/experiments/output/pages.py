@@ -138,7 +138,8 @@ def notes(result: Result) -> Iterator[str]:
     tally = Counter(str(cell.verdict) for cell in claims) + Counter({NOT_RUN: len(result.not_run)})
     against = "the stored miniature run" if plan.scale == MINI else "the paper"
     yield f"Checked against {against}: {', '.join(f'{n} {word}' for word, n in tally.items())}."
-    yield from (describe(cell) for cell in claims if cell.verdict == NOT_REPRODUCED)
+    failed = [describe(cell) for cell in claims if cell.verdict == NOT_REPRODUCED]
+    yield from failed[:5] + ["--format csv has the others."] * bool(failed[5:])
     if plan.scale != MINI:
         reasons = (c.reason for c in claims if c.verdict == "not comparable")
         yield from (f"Not comparable: {reason}." for reason in dict.fromkeys(reasons))

@@ -1,0 +1,1 @@
+"""One module a figure. Its `measure` gets the data through a `Study`, and its `draw` plots them."""

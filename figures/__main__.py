@@ -1,0 +1,55 @@
+"""`python -m figures`, which `tox -e figures` runs."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from oracle_repro.cli.common import Device, plain_messages, prepare_folder, progress_bar
+from oracle_repro.errors import choose
+
+# Each file's name, and its module.
+FIGURES = {
+    "figure1": "pairs",
+    "figure2": "paths",
+    "figure3": "attention",
+    "figure4": "more_pairs",
+    "figure5": "sweeps",
+    "figure6a": "weighting",
+    "figure6b": "suppression",
+    "annulus": "annulus",
+    "orthogonality": "orthogonality",
+    "inflation": "inflation",
+    "wasserstein": "wasserstein",
+    "overshoot": "overshoot",
+    "shift": "shift",
+    "forest": "forest",
+}
+
+
+def main(
+    model: Annotated[str, Option(help="Any of the six named models.")] = "mini-sdxl",
+    only: Annotated[list[str] | None, Option(help=f"Of {', '.join(FIGURES)}.")] = None,
+    limit: Annotated[int | None, Option(help="At most N prompts in a figure.")] = None,
+    out: Annotated[Path, Option(help="For the PNG and PDF files.")] = Path("build/figures"),
+    store: Annotated[Path, Option(help="Shared with the tables.")] = Path("outputs/store"),
+    device: Device = None,
+) -> None:
+    """Draw the paper's figures, the theory's, and a forest plot of every gain."""
+    with plain_messages(models=False):
+        from figures.study import Study
+        from figures.style import save
+
+        modules = {name: choose("figure", name, FIGURES) for name in only or FIGURES}
+        study = Study(model, store, device, limit, progress_bar)
+        prepare_folder(out)
+        for name, module_name in modules.items():
+            module = import_module(f"figures.{module_name}")
+            save(module.draw, module.measure(study), out / name)
+            typer.echo(out / f"{name}.png")
+
+
+if __name__ == "__main__":
+    typer.run(main)

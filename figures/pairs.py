@@ -1,0 +1,47 @@
+"""Figure 1: Gaussian noise beside Oracle's, on fixed prompts and seeds."""
+
+import textwrap
+from dataclasses import dataclass
+
+from matplotlib.figure import Figure
+from PIL.Image import Image
+
+from figures.study import Study
+from figures.style import sheet, show_image
+from oracle_repro.prompts.prompt import Prompt
+
+
+@dataclass(frozen=True)
+class Pairs:
+    title: str
+    caption: str
+    texts: list[str]
+    images: dict[str, list[Image]]
+
+
+def pairs_of(study: Study, title: str, texts: tuple[str, ...]) -> Pairs:
+    chosen = list(texts[: study.limit])
+    plan = study.run([Prompt(text) for text in chosen])
+    images = {plan.protocol.rows[line.row].label: list(study.images(line)) for line in plan.lines}
+    caption = (
+        f"{len(chosen)} pairs, each from one seed. Prompts and seeds were fixed before looking."
+    )
+    return Pairs(title, study.caption(caption), chosen, images)
+
+
+def measure(study: Study) -> Pairs:
+    return pairs_of(
+        study, "Figure 1. The same seed, without and with Oracle", study.setup.first_pairs
+    )
+
+
+def draw(data: Pairs) -> Figure:
+    figure = sheet(data.title, data.caption, (10, 4.5))
+    grid = figure.subplots(2, len(data.texts), squeeze=False)
+    for row, (label, images) in zip(grid, data.images.items(), strict=True):
+        for axes, image in zip(row, images, strict=True):
+            show_image(axes, image)
+        row[0].set_ylabel(label, fontsize=10)
+    for axes, text in zip(grid[0], data.texts, strict=True):
+        axes.set_title(textwrap.fill(text, 22), fontsize=8.5)
+    return figure

@@ -1,0 +1,58 @@
+"""Each run's own summary in the store, from which a report needs no model and no prompt file."""
+
+from contextlib import suppress
+from dataclasses import asdict
+
+from oracle_repro.errors import StoreError
+from oracle_repro.experiments.engine import Result
+from oracle_repro.experiments.output.pages import heading, result_page
+from oracle_repro.experiments.plan import Plan
+from oracle_repro.experiments.store import Record, Store
+
+
+def run_fields(plan: Plan) -> Record:
+    protocol = plan.protocol
+    return {
+        "table": plan.table.number,
+        "scale": plan.scale,
+        "models": {name: setup.dtype for name, setup in protocol.models.items()},
+        "prompts": protocol.prompts,
+        "methods": list(protocol.rows),
+        "reading": plan.options.reading,
+        "images": sum(line.size for line in plan.lines),
+        "seeds": protocol.seeds,
+    }
+
+
+def note_start(plan: Plan) -> None:
+    """So that a run which is stopped shows as unfinished."""
+    store, fields = Store(plan.options.store), run_fields(plan)
+    if store.read_note("runs", fields) is None:
+        with suppress(StoreError):  # a store that can only be read may still hold the whole table
+            store.write_note("runs", fields, heading=heading(plan))
+
+
+def note_result(result: Result) -> None:
+    plan, checked = result.plan, set(result.plan.table.claims(result.plan.scale))
+    with suppress(StoreError):
+        Store(plan.options.store).write_note(
+            "runs",
+            run_fields(plan),
+            heading=heading(plan),
+            page=[
+                part if isinstance(part, str) else asdict(part) for part in result_page(result)[1:]
+            ],
+            cells=[asdict(cell) | {"is_claim": cell.claim in checked} for cell in result.cells],
+            not_run=len(result.not_run),
+            checkpoints={
+                m: plan.metric(m).checkpoints() for line in plan.lines for m in line.metrics
+            },
+        )
+
+
+def read_runs(store: Store) -> list[Record]:
+    """By table, the paper's scale first, and then the largest."""
+    runs = [run for key in store.keys("runs") if (run := store.note("runs", key))]
+    return sorted(
+        runs, key=lambda r: (r["key"]["table"], r["key"]["scale"] != "paper", -r["key"]["images"])
+    )
