@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from oracle_repro.cli.common import Device, plain_messages, prepare_folder, progress_bar
-from oracle_repro.errors import choose
+from oracle_repro.errors import ModelUnavailableError, OracleError, OutOfMemoryError, choose
 
 # Each file's name, and its module.
 FIGURES = {
@@ -45,10 +45,17 @@ def main(
         modules = {name: choose("figure", name, FIGURES) for name in only or FIGURES}
         study = Study(model, store, device, limit, progress_bar)
         prepare_folder(out)
+        failed = []
         for name, module_name in modules.items():
             module = import_module(f"figures.{module_name}")
-            save(module.draw, module.measure(study), out / name)
-            typer.echo(out / f"{name}.png")
+            try:
+                save(module.draw, module.measure(study), out / name)
+            except (ModelUnavailableError, OutOfMemoryError) as error:  # the others may not need it
+                failed.append(f"{name}: {error}")
+            else:
+                typer.echo(out / f"{name}.png")
+        if failed:
+            raise OracleError("\n".join(["Some figures were not drawn.", *failed]))
 
 
 if __name__ == "__main__":

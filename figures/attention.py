@@ -47,8 +47,9 @@ def attend(study: Study, text: str, seed: int) -> dict[str, Any]:
 
 def measure(study: Study) -> dict[str, Any]:
     caption = (
-        "1 sample, seed 0. Eq. 11 at the three taps, weighted as in Eq. 12; a bar is its map's "
-        "mean. The paper does not describe its Figure 3; this one is ours."
+        f"1 sample, seed 0; {study.settings}. Eq. 11 for CLIP's tokens at the three taps, weighted "
+        "as in Eq. 12; a bar is its map's mean. The paper does not describe its Figure 3; this "
+        "one is ours."
     )
     found: dict[str, Any] = study.probe(attend, text=study.setup.example, seed=0)
     return found | {"caption": study.caption(caption)}

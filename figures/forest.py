@@ -1,25 +1,39 @@
 """Every gain of every table with its interval, beside the paper's where the metric is the same."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from figures.study import Study
-from figures.style import BLUE, GREY, ORANGE, sheet
+from figures.style import BLUE, GREEN, GREY, ORANGE, sheet
 from oracle_repro.backbones.models import MINIATURE_NOTE
+from oracle_repro.baselines.registry import load_method
 from oracle_repro.experiments.definitions import (
     GAIN,
     MINI,
+    NORM,
+    OVERALL,
     PAPER,
     Claim,
+    Protocol,
     Table,
+    cell_names,
     load_table,
     table_numbers,
 )
 from oracle_repro.experiments.output.pages import LABELS
 from oracle_repro.experiments.runs import read_runs
-from oracle_repro.experiments.verdicts import stored_claims
+from oracle_repro.experiments.verdicts import NOT_COMPARABLE, stored_claims
+from oracle_repro.metrics.registry import METRICS
+
+MEASURED: dict[str, Any] = {"label": "Measured", "marker": "o", "color": BLUE, "linestyle": ""}
+OPTIMISED = MEASURED | {"label": "Optimised", "marker": "s", "color": GREEN}
+PRINTED: dict[str, Any] = MEASURED | {"label": "In the paper", "marker": "x", "color": ORANGE}
 
 
 @dataclass(frozen=True)
@@ -29,69 +43,94 @@ class Gain:
     value: float
     interval: list[float] | None
     paper: float | None
+    optimised: bool
 
 
-def gains_of(table: Table, scale: str, cells: dict[Claim, dict[str, Any]]) -> list[Gain]:
-    protocol, found = table.protocols[scale], []
+Cells = dict[Claim, dict[str, Any]]
+
+
+def shipped_cells(table: Table) -> Cells:
+    return {Claim(*name.split()): cell for name, cell in stored_claims(table.number).items()}
+
+
+def cells_in_store(table: Table, study: Study) -> Cells:
+    """In the table's order. Where several runs have a cell, the one with the most samples."""
+    wanted = {"table": table.number, "scale": PAPER, "reading": "paper"}
+    runs = [run for run in read_runs(study.store) if wanted.items() <= run["key"].items()]
+    cells = sorted((cell for run in runs for cell in run.get("cells", ())), key=itemgetter("n"))
+    found = {Claim(*itemgetter(*Claim._fields)(cell)): cell for cell in cells}
+    return {claim: found[claim] for claim in cell_names(table.protocols[PAPER]) if claim in found}
+
+
+def row_label(table: Table, scale: str, claim: Claim, n: int) -> str:
+    protocol = table.protocols[scale]
+    where = claim.model if scale == MINI else f"{claim.model}, {claim.prompts}"
+    label = f"Table {table.number}, {where}, {protocol.rows[claim.method].label}"
+    if OVERALL in protocol.columns:  # each category has a row, and the norm joins the overall one
+        label += f", {LABELS[OVERALL if claim.metric == NORM else claim.metric]}"
+    return f"{label} (n = {n:,})"
+
+
+def panel_title(protocol: Protocol, metric: str) -> str:
+    if metric in protocol.scales:
+        return f"{LABELS[metric]}\n× {protocol.scales[metric] / METRICS[metric].scale:g}"
+    is_distance = metric in METRICS and METRICS[metric].higher_is_better is False
+    return LABELS[metric] + ("\n(lower is better)" if is_distance else "")
+
+
+def papers_gain(table: Table, scale: str, claim: Claim, cell: dict[str, Any]) -> float | None:
+    if scale == MINI:  # of its metrics, only GenEval's categories are the paper's too
+        model = table.protocols[MINI].stands_for[claim.model]
+        claim = claim._replace(model=model, prompts=table.protocols[PAPER].prompts[0])
+    return None if cell.get("verdict") == NOT_COMPARABLE else table.in_paper(claim)
+
+
+def gains_of(table: Table, scale: str, cells: Cells) -> Iterator[Gain]:
+    protocol = table.protocols[scale]
     for claim, cell in cells.items():
         if claim.kind == GAIN:
-            metric = protocol.columns[claim.metric]
-            names = [f"Table {table.number}", claim.model, *[claim.prompts] * (scale == PAPER)]
-            names += [
-                protocol.rows[claim.method].label,
-                *[LABELS[claim.metric]] * (metric != claim.metric),
-            ]
-            twin = claim
-            if scale == MINI:  # of its metrics, only GenEval's categories are the paper's too
-                twin = claim._replace(
-                    model=protocol.stands_for[claim.model],
-                    prompts=table.protocols[PAPER].prompts[0],
-                )
-            # The panel of a table that has its own scale must be its own too.
-            panel = LABELS[metric] + (
-                f"\n(Table {table.number}'s scale)" if metric in protocol.scales else ""
+            metric, row = protocol.columns[claim.metric], protocol.rows[claim.method]
+            yield Gain(
+                row=row_label(table, scale, claim, cell["n"]),
+                metric=panel_title(protocol, metric),
+                value=cell["value"],
+                interval=cell["interval"],
+                paper=papers_gain(table, scale, claim, cell),
+                optimised=metric in load_method(row.method, **row.settings).optimised(),
             )
-            row = f"{', '.join(names)} (n = {cell['n']:,})"
-            if metric == claim.metric and any(m != c for c, m in protocol.columns.items()):
-                row = f"{', '.join([*names, LABELS['overall']])} (n = {cell['n']:,})"
-            found.append(Gain(row, panel, cell["value"], cell["interval"], table.in_paper(twin)))
-    return found
 
 
 def measure(study: Study) -> dict[str, Any]:
-    gains = []
-    runs = [
-        run for run in read_runs(study.store) if run["key"]["scale"] == PAPER and "cells" in run
-    ]
+    scale = study.setup.scale
+    gains: list[Gain] = []
     for table in map(load_table, table_numbers()):
-        if study.setup.scale == MINI:
-            cells = {
-                Claim(*name.split()): cell for name, cell in stored_claims(table.number).items()
-            }
-        else:  # where several runs have a gain, the one with the most samples
-            own = [
-                c
-                for run in runs
-                if run["key"]["table"] == table.number and run["key"]["reading"] == "paper"
-                for c in run["cells"]
-            ]
-            cells = {
-                Claim(*map(c.get, Claim._fields)): c for c in sorted(own, key=lambda c: c["n"])
-            }
-            cells = {claim: cells[claim] for claim in table.claims(PAPER) if claim in cells}
-        gains += gains_of(table, study.setup.scale, cells)
-    source = f"The paper's models, from the tables that were run in {study.store.root}."
-    if study.setup.scale == MINI:
+        cells = shipped_cells(table) if scale == MINI else cells_in_store(table, study)
+        gains += gains_of(table, scale, cells)
+    source = "The paper's models, from the tables that are in the store."
+    if scale == MINI:
         source = f"The miniatures' stored runs; the paper's marks are for SDXL. {MINIATURE_NOTE}"
-    note = "Bars are 95% intervals, not adjusted for their number; where one excludes zero, its mark is filled."
+    note = (
+        "Bars are 95% intervals, not adjusted for their number; where one excludes zero, its mark "
+        "is filled. A metric that the method optimised is no fair test of it."
+    )
     return {"gains": gains, "caption": f"{source} {note}"}
+
+
+def draw_gain(axes: Axes, gain: Gain, place: int) -> None:
+    low, high = gain.interval or (gain.value, gain.value)
+    style = OPTIMISED if gain.optimised else MEASURED
+    axes.hlines(place, low, high, color=style["color"], linewidth=1)
+    face = style["color"] if gain.interval and low * high > 0 else "white"
+    axes.plot(gain.value, place, markerfacecolor=face, **style)
+    if gain.paper is not None:
+        axes.plot(gain.paper, place, **PRINTED)
 
 
 def draw(data: dict[str, Any]) -> Figure:
     gains: list[Gain] = data["gains"]
     rows = {row: place for place, row in enumerate(dict.fromkeys(gain.row for gain in gains))}
     metrics = list(dict.fromkeys(gain.metric for gain in gains))
-    size = (max(7, 4.4 + 1.7 * len(metrics)), 2 + 0.17 * len(rows))
+    size = (max(11, 4.4 + 1.7 * len(metrics)), 2 + 0.17 * len(rows))
     figure = sheet("Every gain over Gaussian noise", data["caption"], size)
     if not gains:
         figure.text(0.5, 0.5, "No table has been run yet.", ha="center")
@@ -110,25 +149,14 @@ def draw(data: dict[str, Any]) -> Figure:
             zorder=0,
         )
         axes.axvline(0, color=GREY, linewidth=0.6)
-        ends = [gain.interval or [gain.value] * 2 for gain in own]
-        places = [rows[gain.row] for gain in own]
-        axes.hlines(places, *zip(*ends, strict=True), color=BLUE, linewidth=1)
-        faces = [
-            BLUE if g.interval and low * high > 0 else "white"
-            for g, (low, high) in zip(own, ends, strict=True)
-        ]
-        axes.scatter(
-            [g.value for g in own], places, 14, faces, edgecolors=BLUE, zorder=3, label="Measured"
-        )
-        if printed := [(g.paper, rows[g.row]) for g in own if g.paper is not None]:
-            axes.plot(
-                *zip(*printed, strict=True), "x", color=ORANGE, zorder=4, label="In the paper"
-            )
+        for gain in own:
+            draw_gain(axes, gain, rows[gain.row])
         axes.set(title=metric, xlabel="Method − Gaussian")
         axes.locator_params(axis="x", nbins=3)
         axes.tick_params(axis="y", length=0)
     first = panels[metrics[0]]
     first.set_yticks(list(rows.values()), list(rows), fontsize=7.5)
     first.set_ylim(len(rows) - 0.5, -0.5)
-    figure.legend(*first.get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    handles = [Line2D([], [], **style) for style in (MEASURED, OPTIMISED, PRINTED)]
+    figure.legend(handles=handles, loc="outside upper right", ncols=3, fontsize=8)
     return figure

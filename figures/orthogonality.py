@@ -24,7 +24,8 @@ def cosines(study: Study, texts: list[str]) -> dict[str, Any]:
 def measure(study: Study) -> dict[str, Any]:
     data: dict[str, Any] = study.probe(cosines, texts=[p.text for p in study.prompts(115)])
     caption = (
-        f"{len(data['cosines'])} samples, D = {data['dimension']:,}. Lemma 1 says that all are 0."
+        f"{len(data['cosines'])} samples, {study.guidance}, D = {data['dimension']:,}. Lemma 1 "
+        "says that all are 0."
     )
     return data | {"caption": study.caption(caption)}
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from figures.study import Study
 from figures.style import BAND, BLUE, GREY, plain_log, sheet
+from oracle_repro.backbones import backbone_for
 from oracle_repro.method.loop import value_and_gradient
 from oracle_repro.method.sphere import geodesic_step
 from theory.models import true_objective
@@ -23,41 +24,37 @@ def step_out(
 ) -> dict[str, Any]:
     """Each sample's gain in per cent at each angle, and its threshold by Eq. 31, if it has one."""
     gains, predicted = [], []
+    # In half precision, rounding alone would make a small step lose.
+    torch.nn.Module.float(backbone_for(study.pipe).denoiser)
     for batch, seed in study.in_batches(texts):
         with true_objective(study.pipe, batch, seed, **sampling) as (objective, z):
             value, g = value_and_gradient(objective, z)
             ends = torch.stack([objective(geodesic_step(z, g, angle)) for angle in angles])
             gains += (100 * (ends / value - 1)).T.tolist()
             predicted += threshold(expand(objective, z), lemma_1=True).tolist()
+    study.release()
     return {"gains": gains, "predicted": [t if math.isfinite(t) else None for t in predicted]}
 
 
-def median(thresholds: list[float | None]) -> float | None:
-    """Of the samples that have one."""
-    found = [value for value in thresholds if value is not None]
-    return float(np.median(found)) if found else None
-
-
-def summary(data: dict[str, Any]) -> str:
-    predicted, observed = (
-        sum(t is not None for t in data[name]) for name in ("predicted", "observed")
-    )
-    size = f" at {data['side']}², where second derivatives fit," if data["side"] else ","
-    return (
-        f"of {len(data['gains'])} samples{size} Eq. 31 gives a threshold for {predicted}, and "
-        f"{observed} lose objective at some angle up to {ANGLES[-1]:g}."
-    )
+def first_loss(gains: list[float]) -> float | None:
+    return next((angle for angle, gain in zip(ANGLES, gains, strict=True) if gain < 0), None)
 
 
 def measure(study: Study, guidance_scale: float | None = None) -> dict[str, Any]:
     texts, side = [prompt.text for prompt in study.prompts(23)], study.setup.curvature_side
-    sampling = {"height": side, "width": side, "guidance_scale": guidance_scale}
+    guidance = study.defaults.guidance_scale if guidance_scale is None else guidance_scale
+    sampling = {"height": side, "width": side, "guidance_scale": guidance}
     data: dict[str, Any] = study.probe(step_out, texts=texts, angles=ANGLES, sampling=sampling)
-    losing = ([a for a, gain in zip(ANGLES, row, strict=True) if gain < 0] for row in data["gains"])
-    data |= {"observed": [min(angles, default=None) for angles in losing], "side": side}
-    return data | {
-        "caption": study.caption(summary(data) + " The right panel has those with both.")
-    }
+    predicted, observed = data["predicted"], [first_loss(row) for row in data["gains"]]
+    both = [pair for pair in zip(predicted, observed, strict=True) if None not in pair]
+    size = f" at {side}², where second derivatives fit," if side else ""
+    summary = (
+        f"Of {len(texts)} samples{size} at guidance {guidance:g}, Eq. 31 gives a threshold for "
+        f"{len(texts) - predicted.count(None)}; {len(texts) - observed.count(None)} lose objective "
+        f"at some angle up to {ANGLES[-1]:g}; {len(both)} do both."
+    )
+    caption = study.caption(f"one step. {summary} Those are on the right.")
+    return data | {"both": both, "summary": summary, "caption": caption}
 
 
 def draw(data: dict[str, Any]) -> Figure:
@@ -72,12 +69,11 @@ def draw(data: dict[str, Any]) -> Figure:
     plain_log(left, "x", TICKS)
     left.legend(loc="upper left")
 
-    both = [
-        pair for pair in zip(data["predicted"], data["observed"], strict=True) if None not in pair
-    ]
+    both = data["both"]
+    right.set_title("" if both else "No sample has both thresholds")
     ends = np.array([min([1e-3, *(p for p, _ in both)]), max([2, *(p for p, _ in both)])])
     right.fill_between(ends, ends / 2, ends * 2, label="Within a factor of 2", **BAND)
-    right.plot(ends, ends, color=GREY, linewidth=0.6)
+    right.plot(ends, ends, color=GREY, linewidth=0.6, label="Equal")
     right.plot([p for p, _ in both], [o for _, o in both], "o", color=BLUE)
     right.set(xlabel="Eq. 31's threshold (radians)", ylabel="First angle that loses (radians)")
     for which in "xy":

@@ -24,7 +24,8 @@ def pairs_of(study: Study, title: str, texts: tuple[str, ...]) -> Pairs:
     plan = study.run([Prompt(text) for text in chosen])
     images = {plan.protocol.rows[line.row].label: list(study.images(line)) for line in plan.lines}
     caption = (
-        f"{len(chosen)} pairs, each from one seed. Prompts and seeds were fixed before looking."
+        f"{len(chosen)} pairs, each from one seed; {study.settings}. Prompts and seeds were fixed "
+        "before looking."
     )
     return Pairs(title, study.caption(caption), chosen, images)
 

@@ -41,8 +41,9 @@ def measure(study: Study) -> dict[str, Any]:
     }
     dimension = paths["geodesic", ETAS[0]]["dimension"]
     caption = (
-        f"{len(texts)} samples, {STEPS} steps each, D = {dimension:,}. Marks show the start and "
-        "every tenth step. The paper does not describe its Figure 2; this one is ours."
+        f"{len(texts)} samples, {STEPS} steps each, {study.guidance}, D = {dimension:,}. Marks "
+        "show the start and every tenth step. The paper does not describe its Figure 2; this one "
+        "is ours."
     )
     return {"paths": paths, "dimension": dimension, "caption": study.caption(caption)}
 

@@ -12,6 +12,7 @@ from PIL.Image import Image
 from figures.setups import SETUPS
 from oracle_repro.backbones.loading import load_pipeline
 from oracle_repro.backbones.models import MINIATURE_NOTE, MODELS, model_identity
+from oracle_repro.baselines.oracle import Oracle
 from oracle_repro.cli.common import quiet_libraries
 from oracle_repro.devices import free_memory
 from oracle_repro.errors import check_integer, choose
@@ -56,6 +57,14 @@ class Study:
 
     def prompts(self, most: int) -> list[Prompt]:
         return load_prompts(self.setup.prompts)[:most][: self.limit]
+
+    @property
+    def guidance(self) -> str:
+        return f"guidance {self.defaults.guidance_scale:g}"
+
+    @property
+    def settings(self) -> str:
+        return f"η = {self.defaults.eta:g}, N = {self.defaults.steps}, {self.guidance}"
 
     def caption(self, text: str) -> str:
         return f"{self.model}; {text} " + (MINIATURE_NOTE if self.setup.scale == MINI else "")
@@ -103,7 +112,7 @@ class Study:
         """`function(study, **arguments)` as JSON, computed once and then read from the store."""
         fields = {
             "probe": f"{function.__module__}.{function.__name__}",
-            "version": PROBE_VERSION,
+            "version": [PROBE_VERSION, Oracle.version],
             "model": model_identity(self.model),
             "dtype": self.protocol.models[self.model].dtype,
             "defaults": asdict(self.defaults),

@@ -63,10 +63,10 @@ def measure(study: Study) -> dict[str, Any]:
     lost, restored = found.values()
     case = [row[lost.argmax()] for row in samples] if lost.any() else []
     caption = (
-        f"{len(prompts)} two-subject prompts × {SEEDS} seeds; bars are 95% intervals. The case is "
-        f"the first, in the set's order, where the {metric.name} finds both subjects with Gaussian "
-        f"noise and one with Oracle: {lost.sum()} of {len(lost)} pairs do that, and "
-        f"{restored.sum()} the reverse."
+        f"{len(prompts)} two-subject prompts × {SEEDS} seeds; {study.settings}; 95% intervals. The "
+        f"rule: {metric.name} finds both subjects with Gaussian noise, as it does in "
+        f"{counts[0].count(2)} pairs, and one with Oracle. {lost.sum()} of {len(lost)} pairs meet "
+        f"it, and {restored.sum()} its reverse. The first is shown, by seed and then by prompt."
     )
     return {
         "text": case[0].prompt.text if case else "No pair lost a subject.",

@@ -21,7 +21,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
 # Both pass through the peak that §5.3 reports, η = 0.05 and N = 10.
 ETAS: list[float] = [0.005, 0.02, 0.05, 0.1, 0.3]
 STEPS: list[float] = [1, 3, 10, 20, 40]
-SWEEPS = {"eta": [(eta, 10) for eta in ETAS], "steps": [(0.05, steps) for steps in STEPS]}
+SWEEPS: dict[str, list[tuple[float, float]]] = {
+    "eta": [(eta, 10) for eta in ETAS],
+    "steps": [(0.05, steps) for steps in STEPS],
+}
 
 
 def measure(study: Study) -> dict[str, Any]:
@@ -42,8 +45,8 @@ def measure(study: Study) -> dict[str, Any]:
     }
     limits = overshoot.measure(study, plan.lines[0].setup.guidance_scale)
     caption = (
-        f"{len(prompts)} pairs a point, without guidance; bars are 95% intervals. The vertical "
-        f"lines are medians for one step: {overshoot.summary(limits)}"
+        f"{len(prompts)} pairs a point, without guidance; bars are 95% intervals. Thresholds are "
+        f"for one step. {limits['summary']} The vertical lines are the medians of those."
     )
     return {
         "curves": curves,
@@ -72,12 +75,11 @@ def draw(data: dict[str, Any]) -> Figure:
             LABELS[metric] if metric == OBJECTIVE_GAIN else f"{LABELS[metric]}, minus Gaussian"
         )
     handles: list[Any] = grid[0, 0].get_legend_handles_labels()[0]
-    for name, label, dashes in [
-        ("predicted", "Eq. 31's threshold", "--"),
-        ("observed", "Observed threshold", ":"),
-    ]:
-        if (median := overshoot.median(data["limits"][name])) is not None:
-            handles.append(grid[0, 0].axvline(median, color=GREY, linestyle=dashes, label=label))
+    lines = [("Eq. 31's threshold", "--"), ("Observed threshold", ":")]
+    for (label, dashes), angles in zip(lines, np.transpose(data["limits"]["both"]), strict=False):
+        handles.append(
+            grid[0, 0].axvline(np.median(angles), color=GREY, linestyle=dashes, label=label)
+        )
     grid[0, 0].set_title("N = 10")
     grid[0, 1].set_title("η = 0.05")
     grid[-1, 0].set_xlabel("η (radians)")

@@ -27,8 +27,11 @@ from oracle_repro import load_metric, oracle_noise
 from oracle_repro.experiments.definitions import load_table, table_numbers
 from oracle_repro.experiments.engine import run_table
 from oracle_repro.experiments.plan import Options, seeds_for
+from oracle_repro.method.loop import value_and_gradient
 from oracle_repro.prompts.prompt import Prompt
 from theory import DIMENSIONS
+from theory.models import true_objective
+from theory.overshoot import break_even, expand, threshold
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +100,16 @@ def test_a_point_of_the_sweep_is_the_tables_own_cell(study, monkeypatch):
     assert curves["norm", "steps", "+ Euclidean step"][0].value == pytest.approx(0.09, abs=0.03)
 
 
+def test_on_a_guided_model_the_sweeps_thresholds_are_unguided_as_its_images_are(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sweeps, "SWEEPS", {"eta": [(0.05, 1)], "steps": []})
+    monkeypatch.setattr(overshoot, "ANGLES", [0.1])
+    study = Study("mini-sd3", tmp_path, "cpu", limit=2)
+    assert "at guidance 1," in sweeps.measure(study)["caption"]
+    assert np.shape(attention.measure(study)["maps"]) == (2, 10, 8, 8)
+
+
 def test_the_suppressed_case_follows_its_rule(study):
     lost, restored = suppression.changes([2, 2, 2, 1, 0, 1], [1, 2, 0, 2, 2, 1]).values()
     assert (lost.nonzero()[0].tolist(), restored.nonzero()[0].tolist()) == ([0], [3])
@@ -106,12 +119,16 @@ def test_the_suppressed_case_follows_its_rule(study):
     assert f"{round(rate.value * 24 / 100)} of 24 pairs" in data["caption"]
 
 
-def test_the_probes_of_the_theory(study):
+def test_the_probes_of_the_theory(study, minis):
     data = overshoot.measure(study)
     assert min(row[0] for row in data["gains"]) > 0  # a tiny step always gains
-    for row, angle in zip(data["gains"], data["observed"], strict=True):
-        first = len(row) if angle is None else overshoot.ANGLES.index(angle)
-        assert min(row[:first]) >= 0 > min([*row[first : first + 1], -1][:1])
+    texts = [prompt.text for prompt in study.prompts(23)]
+    with true_objective(minis("mini-turbo"), texts, 0) as (objective, z):
+        predicted = threshold(expand(objective, z), lemma_1=True).tolist()
+        observed = break_even(objective, z, value_and_gradient(objective, z)[1], overshoot.ANGLES)
+    assert [t or np.inf for t in data["predicted"]] == pytest.approx(predicted, rel=1e-3)
+    found = [overshoot.first_loss(row) or np.inf for row in data["gains"]]
+    assert found == pytest.approx(observed.tolist())
     cosines = np.abs(orthogonality.measure(study)["cosines"])
     assert 1e-4 < cosines.mean() < 4 / 32
 
@@ -138,5 +155,6 @@ def test_the_forest_has_every_gain_and_the_papers_only_for_the_same_metric(study
     claims = [c for n in table_numbers() for c in load_table(n).claims("mini") if c.kind == "gain"]
     assert len({(gain.row, gain.metric) for gain in gains}) == len(gains) == len(claims)
     assert all(g.interval[0] <= g.value <= g.interval[1] for g in gains)
+    assert {g.metric for g in gains if g.optimised and "ReNO" in g.row} == {"Small CLIP"}
     beside = {gain.row.split(" (")[0]: gain.paper for gain in gains if gain.paper is not None}
     assert (len(beside), beside["Table 4, mini-sdxl, Oracle, Overall"]) == (7, 3.41)

@@ -2,20 +2,25 @@
 
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
 
+from oracle_repro.backbones.models import model_identity
 from oracle_repro.errors import StoreError
 from oracle_repro.experiments.engine import Result
 from oracle_repro.experiments.output.pages import heading, result_page
 from oracle_repro.experiments.plan import Plan
-from oracle_repro.experiments.store import Record, Store
+from oracle_repro.experiments.store import Record, Store, key_of
 
 
 def run_fields(plan: Plan) -> Record:
     protocol = plan.protocol
+    made_by = [[model_identity(n.model), n.method.version, n.method.settings()] for n in plan.lines]
     return {
         "table": plan.table.number,
         "scale": plan.scale,
         "models": {name: setup.dtype for name, setup in protocol.models.items()},
+        # So that a run with other weights, or another version of a method, is another run.
+        "made_by": key_of({"lines": made_by}),
         "prompts": protocol.prompts,
         "methods": list(protocol.rows),
         "reading": plan.options.reading,
@@ -24,12 +29,16 @@ def run_fields(plan: Plan) -> Record:
     }
 
 
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
 def note_start(plan: Plan) -> None:
     """So that a run which is stopped shows as unfinished."""
     store, fields = Store(plan.options.store), run_fields(plan)
     if store.read_note("runs", fields) is None:
         with suppress(StoreError):  # a store that can only be read may still hold the whole table
-            store.write_note("runs", fields, heading=heading(plan))
+            store.write_note("runs", fields, heading=heading(plan), date=now())
 
 
 def note_result(result: Result) -> None:
@@ -39,6 +48,7 @@ def note_result(result: Result) -> None:
             "runs",
             run_fields(plan),
             heading=heading(plan),
+            date=now(),
             page=[
                 part if isinstance(part, str) else asdict(part) for part in result_page(result)[1:]
             ],
@@ -51,8 +61,11 @@ def note_result(result: Result) -> None:
 
 
 def read_runs(store: Store) -> list[Record]:
-    """By table, the paper's scale first, and then the largest."""
+    """By table; then the paper's scale and reading first, the largest, and the latest."""
+
+    def order(run: Record) -> tuple[int, bool, bool, int]:
+        key = run["key"]
+        return key["table"], key["scale"] != "paper", key["reading"] != "paper", -key["images"]
+
     runs = [run for key in store.keys("runs") if (run := store.note("runs", key))]
-    return sorted(
-        runs, key=lambda r: (r["key"]["table"], r["key"]["scale"] != "paper", -r["key"]["images"])
-    )
+    return sorted(sorted(runs, key=lambda run: run["date"], reverse=True), key=order)

@@ -60,7 +60,7 @@ def test_the_page_holds_the_store_and_nothing_from_outside(monkeypatch):
     assert all(link.startswith(("#", "data:")) for link in page.having("href") + page.having("src"))
     assert {*TEXTS, "not run", "unfinished: run it again to resume", "28.71"} <= set(page.texts)
     assert any(f"on <b>.json, Small CLIP: {gain['value']:+.2f}" in text for text in page.texts)
-    assert any("no finished table on the paper’s models" in text for text in page.texts)
+    assert any("No claim of the paper is decided" in text for text in page.texts)
     assert "3.0" in page.texts  # the heaviest token
 
     first = min(TEXTS, key=page.texts.index)
@@ -83,6 +83,10 @@ def test_a_store_of_format_1_gives_a_report():
     page = report("--store=old")
     assert any(text.startswith("Table 3") and "(partial)" in text for text in page.texts)
     assert len(page.having("src")) == 2
+    (row,) = (
+        i for i, text in enumerate(page.texts) if text.startswith("mini-turbo on p.txt, Judge")
+    )
+    assert page.texts[row + 1 : row + 6] == ["0", "0", "0", "0", "49"]  # its own prompts: not run
     assert not any("Damaged" in text for text in page.texts)
 
 

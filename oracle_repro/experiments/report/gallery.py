@@ -23,7 +23,7 @@ class Contents:
 def look_through(store: Store) -> Contents:
     """Only keys are kept, so that a large store takes little memory."""
     contents, gaussian = Contents(), {}
-    oracle: dict[str, tuple[float, str, str]] = {}
+    oracle: dict[str, tuple[tuple[bool, float, int], str, str]] = {}
     for key in store.keys("latents"):
         if (entry := store.read("latents", key)) is None:
             continue
@@ -42,8 +42,10 @@ def look_through(store: Store) -> Contents:
             fields["method"] == "Oracle"
             and ORACLE_AS_PUBLISHED.items() <= fields["settings"].items()
         ):
-            # Of a sweep's settings, the smallest step: that is §5.1's.
-            choice = (fields["settings"]["eta"], key, fields["model"])
+            # Of several, the paper's reading with the smallest turn, as §5.1's is.
+            settings, name = fields["settings"], fields["model"]
+            rank = (settings["reading"] != "paper", settings["eta"], settings["steps"])
+            choice = (rank, key, name)
             oracle[sample] = min(oracle.get(sample, choice), choice)
     # Models take turns. Within one, a hash gives the order, so no score has chosen a pair.
     by_model: dict[str, list[tuple[str, str]]] = {}

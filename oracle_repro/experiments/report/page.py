@@ -109,7 +109,7 @@ def render(root: Path, most_pairs: int) -> str:
     return template.render(
         tables=tables,
         verdicts=VERDICTS,
-        at_paper_scale=any(run["finished"] and run["key"]["scale"] == PAPER for run in runs),
+        decides=any(sum(r.get("tally", ())[:2]) for r in runs if r["key"]["scale"] == PAPER),
         has_miniature=any(model.startswith("mini-") for model, *_ in contents.origins),
         miniature_note=MINIATURE_NOTE,
         cards=cards,
