@@ -39,6 +39,15 @@ def pytest_addoption(parser):
     group.addoption("--full-size", action="store_true", help="run the full-size models (19 GB)")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """The whole suite, and only that, takes several workers by default."""
+    given = config.option
+    is_whole = not (given.file_or_dir or given.keyword or given.usepdb or given.capture == "no")
+    if is_whole and getattr(given, "numprocesses", 0) is None and not wants_gpu(config):
+        given.numprocesses = 0 if hasattr(config, "workerinput") else min(4, os.cpu_count() or 1)
+
+
 def pytest_configure(config):
     """A run that could check nothing must not end green."""
     given = config.option

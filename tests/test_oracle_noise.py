@@ -6,6 +6,7 @@ import math
 
 import pytest
 import torch
+from diffusers import EulerAncestralDiscreteScheduler, EulerDiscreteScheduler
 
 from oracle_repro import NonFiniteGradientError, oracle_noise, prepare_noise
 from tests.support.measures import PROMPT, SMALL, angle, step_error
@@ -152,8 +153,9 @@ def test_autocast_and_training_mode_change_nothing():
 
 
 def test_trailing_timesteps_alone_do_not_make_a_turbo():
-    for size in (16, 128):
+    for size, kind in [(16, EulerDiscreteScheduler), (128, EulerAncestralDiscreteScheduler)]:
         pipe = build("sdxl-turbo", sample_size=size)
+        pipe.scheduler = kind.from_config(pipe.scheduler.config)
         assert oracle_noise(pipe, PROMPT, steps=0, **SMALL).sampling["guidance_scale"] == 7.5
 
 

@@ -44,8 +44,10 @@ class SDXL(Backbone):
 
     def defaults(self) -> Defaults:
         # Turbo has SDXL's class. Users swap schedulers, so the UNet's size must agree as well.
-        trailing = self.pipe.scheduler.config.get("timestep_spacing") == "trailing"
-        return TURBO if trailing and self.denoiser.config.sample_size <= 64 else BASE
+        # For a UNet that is smaller than either, only Turbo's own kind of scheduler tells.
+        scheduler, size = self.pipe.scheduler, self.denoiser.config.sample_size
+        fits = size == 64 or (size < 64 and "Ancestral" in type(scheduler).__name__)
+        return TURBO if fits and scheduler.config.get("timestep_spacing") == "trailing" else BASE
 
     def side_limits(self) -> tuple[int, int]:
         return max(8, self.pipe.vae_scale_factor), LARGEST_SIDE

@@ -18,7 +18,7 @@ CAPTIONS_SHA256 = "afe3b30e403dd7f228e2373023abbd60042a6e10ec6874d3652df034d289e
 
 
 def drawbench() -> list[Prompt]:
-    return read_prompts(fetch("drawbench"))
+    return read_prompts(fetch("drawbench"), column="Prompts")
 
 
 def geneval() -> list[Prompt]:

@@ -18,7 +18,7 @@ BRIEF = {
     "oracle": {"steps": 2},
     "initno": {"rounds": 2, "iterations": 2, "final_iterations": 2},
     "stable-noise": {"iterations": 2, "round_trip_steps": 2},
-    "stable-noise-selection": {"candidates": 4, "round_trip_steps": 1},
+    "stable-noise-selection": {"candidates": 8, "round_trip_steps": 1},
     "reno": {"iterations": 4},
     "golden-noise": {},
     "random-rotation": {"steps": 2},

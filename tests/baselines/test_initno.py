@@ -212,4 +212,6 @@ def test_its_loss_falls_on_a_trained_model_without_any_restart(minis, model):
     texts = [prompt.text for prompt in load_prompts("shapes-tuning")[:8]]
     budget = {"rounds": 1, "iterations": 1, "final_iterations": 10}
     traces = prepare_noise(minis(model), texts, "initno", seed=0, **budget).traces
-    assert sum(trace[-1] for trace in traces) < 0.99 * sum(trace[0] for trace in traces)
+    changes = [trace[-1] - trace[0] for trace in traces]
+    assert sum(changes) < 0
+    assert sum(change < 0 for change in changes) >= 6

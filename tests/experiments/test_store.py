@@ -128,7 +128,7 @@ import itertools, os, signal, sys, torch
 from oracle_repro.cli import app
 torch.set_num_threads(int(sys.argv.pop()))
 writes = itertools.count(1)
-os.fsync = lambda _: next(writes) == 12 and os.kill(os.getpid(), signal.SIGKILL)
+os.fsync = lambda _: next(writes) == 13 and os.kill(os.getpid(), signal.SIGKILL)
 app()
 """
 
