@@ -45,5 +45,5 @@ def draw(data: dict[str, Any]) -> Figure:
             xticks=[0.98, 0.99, 1, 1.01, 1.02],
         )
     panels[0].set_ylabel("Density")
-    panels[-1].legend(loc="upper left")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     return figure

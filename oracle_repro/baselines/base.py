@@ -38,8 +38,9 @@ class Job:
         if number == 0:
             return self.initial
         rows = []
-        for row in self.initial.float().cpu():
-            digest = hashlib.sha256(row.numpy().tobytes() + str(number).encode()).digest()
+        for row in self.initial.cpu():
+            signs = (row > 0).flatten()[:64].tolist()  # its last bits differ from CPU to CPU
+            digest = hashlib.sha256(f"{number} {signs}".encode()).digest()
             generator = torch.Generator().manual_seed(int.from_bytes(digest[:4]))
             rows.append(torch.randn(row.shape, generator=generator, dtype=torch.float32))
         return torch.stack(rows).to(self.initial)

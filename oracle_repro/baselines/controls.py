@@ -1,20 +1,17 @@
 """Two controls that the paper lacks: what chance gives, and what sampling several times gives."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 
 import torch
 from PIL.Image import Image
 
 from oracle_repro.backbones.sampling import sample_images
-from oracle_repro.baselines.base import Job, Method, Outcome, best_of
+from oracle_repro.baselines.base import Job, Outcome, best_of
 from oracle_repro.baselines.oracle import Oracle
-from oracle_repro.baselines.scorers import Scorers, with_relatives
+from oracle_repro.baselines.scorers import Scored
 from oracle_repro.errors import InputError, check_integer, choose
 from oracle_repro.method.sphere import angle_between, geodesic_step
 from oracle_repro.metrics.registry import METRICS
-from oracle_repro.prompts.prompt import Prompt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +32,7 @@ class RandomRotation(Oracle):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BestOfN(Method):
+class BestOfN(Scored):
     """Draws n images, and keeps the noise of the best. The first is from the seed's own noise."""
 
     objective = "Best score so far"
@@ -49,27 +46,14 @@ class BestOfN(Method):
         if not (metric.per_image and metric.higher_is_better):
             raise InputError(f"{self.scorer} does not rank single images, so it cannot choose one.")
 
-    @cached_property
-    def scorers(self) -> Scorers:
-        return Scorers([self.scorer])
-
-    def optimised(self) -> tuple[str, ...]:
-        return with_relatives([self.scorer])
-
-    def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
-        return self.scorers.needs(prompts)
-
-    def prepare(self, prompts: Sequence[Prompt]) -> None:
-        self.scorers.prepare(prompts)
-
-    def checkpoints(self) -> list[str]:
-        return self.scorers.checkpoints()
+    def scorer_names(self) -> list[str]:
+        return [self.scorer]
 
     def passes(self, steps: int, branches: int) -> float:
         return (self.n - 1) * steps * branches  # the image that it keeps is not drawn again
 
     def run(self, job: Job) -> Outcome:
-        (metric,) = self.scorers.load(job, torch.float32)
+        (metric,) = self.load_scorers(job, torch.float32)
         scores = []
         kept: dict[int, Image] = {}
         for number in range(self.n):

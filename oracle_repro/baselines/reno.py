@@ -1,8 +1,6 @@
 """ReNO (Eyring et al. 2024): gradient ascent on reward models, through a one-step model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,14 +8,13 @@ from torch import Tensor
 from oracle_repro.backbones.base import Backbone, Sampling
 from oracle_repro.backbones.borrow import differentiable_vae
 from oracle_repro.backbones.levels import CLEAN, move
-from oracle_repro.baselines.base import Job, Method, Outcome
+from oracle_repro.baselines.base import Job, Outcome
 from oracle_repro.baselines.gradients import gradient_of
-from oracle_repro.baselines.scorers import Scorers, with_relatives
+from oracle_repro.baselines.scorers import Scored
 from oracle_repro.errors import InputError, check_integer, check_number, choose
 from oracle_repro.method.sphere import length
 from oracle_repro.metrics.base import Reward
 from oracle_repro.metrics.registry import METRICS
-from oracle_repro.prompts.prompt import Prompt
 
 # Weights on the printed scales. On the raw cosine, the authors' weight for HPS is 5.
 REWARDS = {"hpsv2.1": 0.05, "imagereward": 1.0, "pickscore": 0.05, "clip-h": 0.01}
@@ -30,7 +27,7 @@ def norm_penalty(z: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReNO(Method):
+class ReNO(Scored):
     objective = "Weighted reward"
 
     rewards: dict[str, float] = field(default_factory=REWARDS.copy)
@@ -52,21 +49,8 @@ class ReNO(Method):
         for name in ("learning_rate", "gradient_limit", "regularisation"):
             check_number(name, getattr(self, name), 0, 1e6)
 
-    @cached_property
-    def scorers(self) -> Scorers:
-        return Scorers(self.rewards)
-
-    def optimised(self) -> tuple[str, ...]:
-        return with_relatives(self.rewards)
-
-    def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
-        return self.scorers.needs(prompts)
-
-    def prepare(self, prompts: Sequence[Prompt]) -> None:
-        self.scorers.prepare(prompts)
-
-    def checkpoints(self) -> list[str]:
-        return self.scorers.checkpoints()
+    def scorer_names(self) -> list[str]:
+        return list(self.rewards)
 
     def passes(self, steps: int, branches: int) -> float:
         return 8 * self.iterations  # the decoder and the scorers cost more than the denoiser
@@ -83,7 +67,7 @@ class ReNO(Method):
 
     def run(self, job: Job) -> Outcome:
         backbone = job.backbone
-        metrics = [m for m in self.scorers.load(job, backbone.dtype) if isinstance(m, Reward)]
+        metrics = [m for m in self.load_scorers(job, backbone.dtype) if isinstance(m, Reward)]
         predict = backbone.predictor(job.texts, job.sampling, job.sampling.guidance_scale)
         level, (_, input_scale) = backbone.levels(1)[0], backbone.first_step(job.sampling)
 

@@ -1,11 +1,13 @@
-"""The metrics that a method uses, loaded once and off the clock."""
+"""What the methods that use metrics share."""
 
-from collections.abc import Collection, Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 
 import PIL.Image
 import torch
 
-from oracle_repro.baselines.base import Job
+from oracle_repro.baselines.base import Job, Method
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.registry import load_metric
 from oracle_repro.prompts.prompt import Prompt
@@ -14,32 +16,41 @@ from oracle_repro.prompts.prompt import Prompt
 RELATIVES = {"hpsv2.1": "hpsv2", "hpsv2": "hpsv2.1", "clip-h": "clip", "clip": "clip-h"}
 
 
-def with_relatives(names: Collection[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*names, *(RELATIVES.get(name, name) for name in names)]))
+class Scored(Method):
+    @abstractmethod
+    def scorer_names(self) -> list[str]: ...
 
+    @cached_property
+    def scorers(self) -> list[Metric]:
+        return [load_metric(name, device="cpu") for name in self.scorer_names()]
 
-class Scorers:
-    def __init__(self, names: Iterable[str]) -> None:
-        self.metrics = [load_metric(name, device="cpu") for name in names]
-        self.loaded_for: tuple[torch.device, torch.dtype] | None = None
+    @cached_property
+    def _loaded(self) -> dict[tuple[torch.device, torch.dtype], list[Metric]]:
+        return {}
+
+    def optimised(self) -> tuple[str, ...]:
+        names = self.scorer_names()
+        return tuple(dict.fromkeys([*names, *(RELATIVES.get(name, name) for name in names)]))
 
     def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
-        return tuple(source for metric in self.metrics for source in metric.needs(prompts))
+        return tuple(source for metric in self.scorers for source in metric.needs(prompts))
 
     def prepare(self, prompts: Sequence[Prompt]) -> None:
-        for metric in self.metrics:
+        for metric in self.scorers:
             metric.check(prompts)
             metric.prepare(prompts)
 
     def checkpoints(self) -> list[str]:
-        return [f"{m.name} {m.version}: {'; '.join(m.checkpoints())}" for m in self.metrics]
+        return [f"{m.name} {m.version}: {'; '.join(m.checkpoints())}" for m in self.scorers]
 
-    def load(self, job: Job, dtype: torch.dtype) -> list[Metric]:
-        if self.loaded_for != (place := (job.backbone.device, dtype)):
+    def load_scorers(self, job: Job, dtype: torch.dtype) -> list[Metric]:
+        """Once, and off the clock."""
+        if (place := (job.backbone.device, dtype)) not in self._loaded:
+            self._loaded.clear()
             with job.meter.paused():
-                self.metrics = [type(metric)(*place) for metric in self.metrics]
+                metrics = [type(metric)(*place) for metric in self.scorers]
                 blank = PIL.Image.new("RGB", (job.sampling.width, job.sampling.height))
-                for metric in self.metrics:
+                for metric in metrics:
                     metric.measure([blank], job.prompts[:1])
-            self.loaded_for = place
-        return self.metrics
+            self._loaded[place] = metrics
+        return self._loaded[place]

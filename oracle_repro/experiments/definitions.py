@@ -77,6 +77,7 @@ class Table:
     printed: dict[tuple[str, str, str, str], float]  # by model, prompts, method and column
     protocols: dict[str, Protocol]
     last_digit: dict[str, float]  # of the printed numbers, in columns where it is not 0.01
+    note: str  # on the printed numbers
 
     def in_paper(self, claim: Claim) -> float | None:
         """What the paper prints for a claim, or what follows from two of its numbers."""
@@ -145,4 +146,5 @@ def load_table(number: int) -> Table:
         for column, value in zip(data["printed"]["columns"], values, strict=False)
     }
     protocols = {scale: read_protocol(data[scale], data["rows"]) for scale in (PAPER, MINI)}
-    return Table(number, data["title"], printed, protocols, data["printed"].get("last_digit", {}))
+    last_digit, note = data["printed"].get("last_digit", {}), data["printed"].get("note", "")
+    return Table(number, data["title"], printed, protocols, last_digit, note)

@@ -44,3 +44,11 @@ def test_a_failure_while_decoding_leaves_the_vae_as_it_was():
     with pytest.raises(OutOfMemoryError):
         prepare_noise(pipe, "a cat", "best-of-n", scorer="mini-clip", height=64, width=64)
     assert pipe.vae.dtype == torch.float16
+
+
+def test_further_noise_does_not_hang_on_rounding(mini):
+    z = torch.randn(1, 4, 16, 16, generator=torch.manual_seed(0))
+    a, b = (
+        prepare_noise(mini, "a ring", "random-rotation", latents=x, steps=1) for x in (z, z + 1e-7)
+    )
+    assert (a.latents - b.latents).norm() < 0.01 * (a.latents - z).norm()

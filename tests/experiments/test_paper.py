@@ -146,3 +146,13 @@ def test_table_5s_cosines_are_nearer_those_without_guidance(model):
 
 def test_the_stored_miniature_leaves_room_both_ways():
     assert 50 <= load_stored(4)["level mini-sdxl shapes gaussian overall"] <= 90
+
+
+@pytest.mark.parametrize("number", range(1, 9))
+def test_on_every_model_an_oracle_that_did_nothing_would_be_out_of_tolerance(number):
+    protocol = TABLES[number].protocols["mini"]
+    for model in protocol.models:
+        claim = Claim("level", model, "shapes", "oracle", "objective_gain")
+        assert (
+            load_stored(number)[str(claim)] > 2 * tolerance_for(protocol, "mini", claim, 0).within
+        )

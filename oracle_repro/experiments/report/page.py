@@ -46,7 +46,7 @@ def printed_grid(table: Table) -> Grid:
         ]
         rows.append([model, prompts, labels[method].label, *texts])
     header = ["Model", "Prompts", "Method", *(LABELS[column] for column in columns)]
-    return Grid("As printed in the paper; not measured here", header, rows, labels=3)
+    return Grid(f"As printed in the paper; not measured here. {table.note}", header, rows, labels=3)
 
 
 def headline(run: Record) -> list[str]:
