@@ -47,15 +47,13 @@ class Meter:
         self.seconds += -self.clock() if running else self.clock()
         if self.device.type == "cuda" and running:
             torch.cuda.reset_peak_memory_stats(self.device)
-        self.running = True
         self.note_memory()
         self.running = running
 
     def note_memory(self) -> None:
-        if self.running:
-            on_cuda = self.device.type == "cuda"
-            used = torch.cuda.max_memory_allocated(self.device) if on_cuda else resident_bytes()
-            self.peak_bytes = max(self.peak_bytes, used)
+        on_cuda = self.device.type == "cuda"
+        used = torch.cuda.max_memory_allocated(self.device) if on_cuda else resident_bytes()
+        self.peak_bytes = max(self.peak_bytes, used)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -78,7 +76,8 @@ class Meter:
 
         def watch() -> None:  # the system keeps only the peak of the process's whole life
             while self.device.type != "cuda" and not done.wait(0.02):
-                self.note_memory()
+                if self.running:
+                    self.note_memory()
 
         (watcher := threading.Thread(target=watch, daemon=True)).start()
         try:

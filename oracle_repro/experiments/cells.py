@@ -134,7 +134,7 @@ def group_cells(
 
 def make_cells(plan: Plan, store: Store) -> tuple[list[Cell], list[Expense]]:
     """Only one line's features are in memory at a time."""
-    metrics = {name: plan.metric(name) for line in plan.lines for name in line.metrics}
+    metrics = {name: plan.metric(name) for name in plan.metrics}
     cells: list[Cell] = []
     expenses = []
     for _, group in groupby(plan.lines, key=lambda line: (line.model, line.prompt_set)):

@@ -50,6 +50,12 @@ class Result:
         return [origin for i, origin in enumerate(origins) if origin not in origins[:i]]
 
     @property
+    def claims(self) -> list[Cell]:
+        """The cells that the table is checked for."""
+        checked = set(self.plan.table.claims(self.plan.scale))
+        return [cell for cell in self.cells if cell.claim in checked]
+
+    @property
     def not_run(self) -> list[Claim]:
         measured = {cell.claim for cell in self.cells}
         return [claim for claim in self.plan.table.claims(self.plan.scale) if claim not in measured]
@@ -111,9 +117,8 @@ def record(result: Result) -> None:
     plan = result.plan
     if plan.scale != MINI or plan.partial or plan.protocol.seeds != plan.own.seeds:
         raise InputError("Only a miniature table's own protocol can be recorded.")
-    checked = set(plan.table.claims(MINI))
     lines = []
-    for cell in (cell for cell in result.cells if cell.claim in checked):
+    for cell in result.claims:
         ends = [round(end, 6) for end in cell.interval or ()]
         fields = {"value": round(cell.value, 6), "interval": ends, "n": cell.n}
         lines.append(f' "{cell.claim}": {json.dumps(fields)}')

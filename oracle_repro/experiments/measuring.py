@@ -37,7 +37,7 @@ def tasks(
 
 
 def measure(plan: Plan, store: Store, all_gaps: list[Gaps], progress: Progress) -> None:
-    for name in dict.fromkeys(name for line in plan.lines for name in line.metrics):
+    for name in plan.metrics:
         if unfinished := [gaps for gaps in all_gaps if name in gaps.batches]:
             total = sum(len(gaps.batches[name]) for gaps in unfinished)
             work = tasks(store, plan.metric(name), unfinished)

@@ -139,6 +139,14 @@ class Plan:
     def metric(self, name: str) -> Metric:
         return load_metric(name, device=self.device)
 
+    @property
+    def metrics(self) -> list[str]:
+        """Those that some line is scored by."""
+        return list(dict.fromkeys(name for line in self.lines for name in line.metrics))
+
+    def checkpoints(self) -> dict[str, list[str]]:
+        return {name: self.metric(name).checkpoints() for name in self.metrics}
+
 
 def subset(what: str, wanted: Sequence[str], available: dict[str, Any]) -> dict[str, Any]:
     for name in wanted:

@@ -42,7 +42,7 @@ def note_start(plan: Plan) -> None:
 
 
 def note_result(result: Result) -> None:
-    plan, checked = result.plan, set(result.plan.table.claims(result.plan.scale))
+    plan, checked = result.plan, {cell.claim for cell in result.claims}
     with suppress(StoreError):
         Store(plan.options.store).write_note(
             "runs",
@@ -54,9 +54,7 @@ def note_result(result: Result) -> None:
             ],
             cells=[asdict(cell) | {"is_claim": cell.claim in checked} for cell in result.cells],
             not_run=len(result.not_run),
-            checkpoints={
-                m: plan.metric(m).checkpoints() for line in plan.lines for m in line.metrics
-            },
+            checkpoints=plan.checkpoints(),
         )
 
 

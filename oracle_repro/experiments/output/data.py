@@ -42,9 +42,7 @@ def result_json(result: Result) -> dict[str, Any]:
         "damaged": list(map(str, work.damaged)),
         "protocol": asdict(plan.protocol)
         | {"limit": plan.options.limit, "reading": plan.options.reading},
-        "checkpoints": {
-            m: plan.metric(m).checkpoints() for line in plan.lines for m in line.metrics
-        },
+        "checkpoints": plan.checkpoints(),
         "printed_in_paper": [Claim(LEVEL, *key)._asdict() | {"printed": v} for key, v in printed],
         "provenance": result.provenance,
     }

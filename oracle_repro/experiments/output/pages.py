@@ -133,8 +133,7 @@ def heading(plan: Plan) -> str:
 
 
 def notes(result: Result) -> Iterator[str]:
-    plan, checked = result.plan, set(result.plan.table.claims(result.plan.scale))
-    claims = [cell for cell in result.cells if cell.claim in checked]
+    plan, claims = result.plan, result.claims
     tally = Counter(str(cell.verdict) for cell in claims) + Counter({NOT_RUN: len(result.not_run)})
     against = "the stored miniature run" if plan.scale == MINI else "the paper"
     yield f"Checked against {against}: {', '.join(f'{n} {word}' for word, n in tally.items())}."
