@@ -22,8 +22,8 @@ class Model:
     has_fp16_files: bool = False  # half the download, for those who run in float16
     needs_float32: bool = False  # by default, on a GPU too
     # Rough figures for a dry run. A pass is one sample through the denoiser. For the real models
-    # it is their TFLOP at half the peak of an RTX 4090, and was never timed; a miniature's is on
-    # two CPU cores.
+    # it is their TFLOP at half the peak of an RTX 4090, and was never timed; a miniature's is an
+    # estimate for two CPU cores.
     megabytes: int = 0
     pass_seconds: float = 0
 

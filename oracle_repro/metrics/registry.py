@@ -32,6 +32,6 @@ def load_metric(
     Args:
         name: Such as "hpsv2", "imagereward" or "mini-clip"; docs/metrics.md lists them all.
         device: By default the accelerator, if there is one.
-        dtype: By default float32, in which the scores were verified.
+        dtype: By default float32.
     """
     return choose("metric", name, METRICS)(pick_device(device), check_dtype(dtype) or torch.float32)
