@@ -2,6 +2,7 @@
 
 import gc
 
+import psutil
 import torch
 
 from oracle_repro.errors import InputError, choose
@@ -32,3 +33,11 @@ def free_memory() -> None:
     """Give back what a dropped network held, before the next one loads."""
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def free_bytes(device: torch.device) -> int:
+    """What new tensors can take. Apple's GPUs share the CPU's memory."""
+    if device.type != "cuda":
+        return int(psutil.virtual_memory().available)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

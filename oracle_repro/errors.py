@@ -70,6 +70,12 @@ def check_number(name: str, value: Any, low: float, high: float) -> float:
     return float(value)
 
 
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):  # the word "False" would count as true
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    return value
+
+
 def choose(what: str, name: Any, options: Mapping[str, T]) -> T:
     if not isinstance(name, str) or name not in options:
         raise InputError(f"There is no {what} {name!r}; choose from {', '.join(options)}.")

@@ -15,15 +15,17 @@ from oracle_repro.backbones.inputs import (
     check_call,
     starting_noise,
 )
+from oracle_repro.backbones.subjects import name_subjects
 from oracle_repro.errors import (
     MEMORY_ADVICE,
     NonFiniteGradientError,
+    check_flag,
     choose,
     explain_out_of_memory,
 )
-from oracle_repro.method.loop import ascend
+from oracle_repro.method.loop import climb
+from oracle_repro.method.schedules import schedule_for
 from oracle_repro.method.settings import READINGS, Reading, Settings
-from oracle_repro.method.sphere import UPDATES
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,10 @@ class OracleNoise:
     latents: Tensor  # unit noise, in the pipeline's dtype and on its device
     initial: Tensor  # the noise that it started from, likewise
     token_weights: Tensor  # Eq. 5, as (batch, text positions)
-    objective: Tensor  # Eq. 12 at the start of each iteration, as (steps, batch)
-    final_objective: Tensor | None  # Eq. 12 after the last iteration, if `measure_final` was set
+    objective: Tensor  # at the start of each iteration, as (iterations, batch)
+    final_objective: Tensor | None  # after the last iteration, if that was measured
+    iterations: list[int]  # of each sample; the adaptive schedule can stop some before others
+    subjects: list[list[str]]  # the last token of each, if `balanced` was set
     sampling: dict[str, Any]  # the pipeline keywords that the noise was prepared for
     settings: Settings
 
@@ -62,7 +66,12 @@ def oracle_noise(
     update: str = "geodesic",
     weighting: str = "impact",
     cfg_aware: bool = True,
+    adaptive: bool = False,
+    max_angle: float | None = None,
+    balanced: bool = False,
+    subjects: Sequence[Any] | None = None,
     measure_final: bool = False,
+    compile: bool = False,
 ) -> OracleNoise:
     """Turn initial noise along its sphere so that the denoiser attends more to the prompt.
 
@@ -84,7 +93,12 @@ def oracle_noise(
         update: "geodesic" (Eq. 14), "euclidean" (a straight step as long) or "euclidean-raw".
         weighting: "impact" (Eq. 4, 5) or "uniform".
         cfg_aware: False leaves guidance out of the objective.
+        adaptive: Appendix F's schedule: `eta` is only the first angle, and `steps` the most.
+        max_angle: How far that schedule may take a sample from its initial noise, in radians.
+        balanced: Raise the weakest subject in place of Eq. 12, in prompts that have several.
+        subjects: Their words, as one list or a list for each prompt. By default a rule finds them.
         measure_final: Spend one more forward pass on the objective of the result.
+        compile: Use `torch.compile`, and CUDA graphs. The first call of each size takes minutes.
     """
     backbone = backbone_for(pipe)
     prompts, sampling = check_call(
@@ -96,20 +110,26 @@ def oracle_noise(
         height=height,
         width=width,
     )
-    defaults = backbone.defaults()
     settings = Settings(
-        eta=defaults.eta if eta is None else eta,
-        steps=defaults.steps if steps is None else steps,
+        **backbone.defaults().schedule(adaptive, eta, steps, max_angle),
         reading=reading if isinstance(reading, Reading) else choose("reading", reading, READINGS),
         update=update,
         weighting=weighting,
         cfg_aware=cfg_aware,
+        balanced=balanced,
+        subjects=subjects,
     )
+    check_flag("compile", compile)
     with explain_out_of_memory("optimising the noise", MEMORY_ADVICE), borrowed(backbone):
         initial = starting_noise(backbone, sampling, len(prompts), seed, latents)
-        objective = AttentionObjective(backbone, prompts, sampling, settings)
+        objective = AttentionObjective(backbone, prompts, sampling, settings, compile)
+
+        def of_rows(rows: list[int], z: Tensor) -> Tensor:
+            return objective.of_rows(rows)(z.reshape(-1, *initial.shape[1:]))
+
         try:
-            z, trace = ascend(objective, initial, UPDATES[update], settings.eta, settings.steps)
+            ascent = climb(of_rows, schedule_for(initial.flatten(1), settings), settings.steps)
+            z, final = ascent.z.reshape(initial.shape), ascent.final
             result = z.to(backbone.dtype, copy=True)
             if not result.isfinite().all():
                 raise NonFiniteGradientError("The result is not finite")
@@ -120,8 +140,13 @@ def oracle_noise(
             latents=result,
             initial=initial.to(backbone.dtype),
             token_weights=objective.token_weights,
-            objective=trace,
-            final_objective=objective(z) if measure_final else None,
+            objective=ascent.trace,
+            final_objective=objective(z) if measure_final and final is None else final,
+            iterations=ascent.iterations,
+            subjects=[
+                name_subjects(backbone.clips[0], *pair)
+                for pair in zip(prompts, objective.subjects, strict=True)
+            ],
             sampling=asdict(sampling),
             settings=settings,
         )

@@ -1,20 +1,30 @@
 """The method's two ingredients, computed on a pipeline: token weights, and the objective."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from oracle_repro.backbones.base import Backbone, Sampling
+from oracle_repro.backbones.base import Backbone, Conditioning, Sampling
+from oracle_repro.backbones.compiling import call_compiled
 from oracle_repro.backbones.inputs import as_texts
-from oracle_repro.backbones.taps import read_taps, refuse_fused
+from oracle_repro.backbones.subjects import find_subjects
+from oracle_repro.backbones.taps import TapReader, refuse_fused
+from oracle_repro.backbones.text import ClipEncoder, Tokens
 from oracle_repro.errors import InputError
-from oracle_repro.method.objective import guided_attention, weighted_attention
-from oracle_repro.method.settings import Settings
+from oracle_repro.method.objective import attend, guided_factors, total_attention, weakest_subject
+from oracle_repro.method.settings import Reading, Settings
 from oracle_repro.method.token_weights import to_weights
 
 
-def weigh_tokens(backbone: Backbone, prompts: Sequence[str], settings: Settings) -> Tensor:
+def weigh_tokens(
+    backbone: Backbone,
+    prompts: Sequence[str],
+    settings: Settings,
+    impact: Callable[[ClipEncoder, Tokens, torch.device], Tensor] = ClipEncoder.impact,
+) -> Tensor:
     """Eq. 4 and 5, as (batch, the denoiser's text positions).
 
     The denoiser joins the two CLIPs by position, so their scores are joined by position too,
@@ -28,7 +38,7 @@ def weigh_tokens(backbone: Backbone, prompts: Sequence[str], settings: Settings)
     else:
         device = backbone.device
         scores = [
-            torch.stack([clip.impact(t, device) for t in row])
+            torch.stack([impact(clip, t, device) for t in row])
             for clip, row in zip(backbone.clips, tokens, strict=True)
         ]
         weights = to_weights(torch.stack(scores).mean(dim=0), valid)
@@ -37,54 +47,107 @@ def weigh_tokens(backbone: Backbone, prompts: Sequence[str], settings: Settings)
     return weights[[distinct.index(prompt) for prompt in prompts]].to(backbone.device)
 
 
+def columns_for(token_weights: Tensor, subjects: list[list[int]]) -> Tensor:
+    """The token weights, and then a column that marks each subject of a prompt that has several.
+
+    A prompt with fewer than the others repeats its own, which leaves the weakest as it is.
+    """
+    most = max((len(positions) for positions in subjects if len(positions) > 1), default=0)
+    marks = token_weights.new_zeros(*token_weights.shape, most)
+    for row, positions in enumerate(subjects):
+        if len(positions) > 1:
+            marks[row, (positions * most)[:most], range(most)] = 1
+    return torch.cat([token_weights[..., None], marks], dim=2)
+
+
+def encode_branches(
+    backbone: Backbone, prompts: list[str], sampling: Sampling, settings: Settings
+) -> tuple[list[Conditioning], float]:
+    """The text of each branch of Eq. 11, the unconditional one first, and its s."""
+    guided = settings.cfg_aware and backbone.guides(sampling.guidance_scale)
+    negative = "" if settings.reading.empty_unconditional else sampling.negative_prompt
+    negatives = None if negative is None else as_texts("negative_prompt", negative, len(prompts))
+    return backbone.encode(prompts, negatives, guided), sampling.guidance_scale if guided else 1.0
+
+
+def first_input(backbone: Backbone, sampling: Sampling, reading: Reading) -> tuple[Tensor, float]:
+    """The timestep of the objective, and the factor from unit noise to the denoiser's input."""
+    try:
+        timestep, factor = backbone.first_step(sampling)
+    except ValueError as error:
+        raise InputError(f"The scheduler refuses num_inference_steps: {error}") from error
+    if reading.timestep is not None:
+        timestep, factor = torch.tensor(reading.timestep), 1.0
+    return timestep.float().to(backbone.device), factor
+
+
 class AttentionObjective:
-    """Eq. 11 and 12 as a function of unit noise. Build and call it while `borrowed`."""
+    """Eq. 12, or the balanced objective, of unit noise. Build and call it while `borrowed`."""
 
     def __init__(
-        self, backbone: Backbone, prompts: list[str], sampling: Sampling, settings: Settings
+        self,
+        backbone: Backbone,
+        prompts: list[str],
+        sampling: Sampling,
+        settings: Settings,
+        compile: bool = False,
     ) -> None:
-        reading = settings.reading
-        self.backbone, self.sampling, self.sum_heads = backbone, sampling, reading.sum_heads
+        self.backbone, self.sampling, self.compile = backbone, sampling, compile
+        self.sum_heads = settings.reading.sum_heads
         refuse_fused(backbone.denoiser)
-        self.taps = backbone.taps(reading)
+        self.taps = backbone.taps(settings.reading)
+        self.subjects: list[list[int]] = [[] for _ in prompts]
+        if settings.balanced:
+            self.subjects = find_subjects(backbone.clips[0], prompts, settings.subjects)
         # Before `encode`, which ends on the encoder that offloading evicts for the denoiser.
         self.token_weights = weigh_tokens(backbone, prompts, settings)
+        self.columns = columns_for(self.token_weights, self.subjects)
 
-        guided = settings.cfg_aware and backbone.guides(sampling.guidance_scale)
-        self.scale = sampling.guidance_scale if guided else 1.0
-        negative = "" if reading.empty_unconditional else sampling.negative_prompt
-        negatives = (
-            None if negative is None else as_texts("negative_prompt", negative, len(prompts))
-        )
-        texts = backbone.encode(prompts, negatives, guided)
-        if (
-            guided
-            and all(t.zero_text_gives_zero for t in self.taps)
-            and not texts[0]["states"].any()
-        ):
+        texts, self.scale = encode_branches(backbone, prompts, sampling, settings)
+        linear = all(tap.zero_text_gives_zero for tap in self.taps)
+        if len(texts) == 2 and linear and not texts[0]["states"].any():
             texts = texts[1:]  # its logits are exactly 0, so that pass need not be run
-        self.both_branches = len(texts) == 2
-        self.text = {key: torch.cat([t[key] for t in texts]).to(backbone.dtype) for key in texts[0]}
+        self.branches, self.text = len(texts), backbone.join(texts)
+        self.known: dict[nn.Module, Tensor] = {}  # what layers have made of the text alone
+        self.timestep, self.input_scale = first_input(backbone, sampling, settings.reading)
 
-        try:
-            timestep, self.input_scale = backbone.first_step(sampling)
-        except ValueError as error:
-            raise InputError(f"The scheduler refuses num_inference_steps: {error}") from error
-        if reading.timestep is not None:
-            timestep, self.input_scale = torch.tensor(reading.timestep), 1.0
-        self.timestep = timestep.float().to(backbone.device)
+    def of_rows(self, rows: list[int]) -> Self:
+        """The objective of some of the batch's samples."""
+        count = len(self.columns)
+        if rows == list(range(count)):
+            return self
+        part, inputs = copy(self), [b * count + row for b in range(self.branches) for row in rows]
+        part.token_weights, part.columns = self.token_weights[rows], self.columns[rows]
+        part.subjects = [self.subjects[row] for row in rows]
+        part.text = {name: x[inputs] for name, x in self.text.items()}
+        part.known = {module: x[inputs] for module, x in self.known.items()}
+        part.compile = False  # each batch size would be compiled anew
+        return part
+
+    def factors(self, z: Tensor, reader: TapReader) -> list[tuple[Tensor, Tensor]]:
+        """For each tap, the queries and keys whose product is Eq. 11's logits."""
+        x = torch.cat([(z * self.input_scale).to(self.backbone.dtype)] * self.branches)
+        outputs = reader.read(
+            lambda: self.backbone.denoise(x, self.timestep, self.text, self.sampling)
+        )
+        return [guided_factors(*t.factors(outputs), self.scale, self.branches) for t in self.taps]
+
+    def evaluate(self, z: Tensor, reader: TapReader) -> Tensor:
+        layers = [attend(q, k, self.columns) for q, k in self.factors(z, reader)]
+        total = total_attention([paid[..., 0] for paid in layers], self.sum_heads)
+        if self.columns.shape[2] == 1:
+            return total
+        has_subjects = self.columns[..., 1].any(dim=1)
+        return weakest_subject([paid[..., 1:] for paid in layers]).where(has_subjects, total)
 
     def attention(self, z: Tensor) -> Iterator[Tensor]:
         """Eq. 11 at each tap, as (batch, heads, image positions, keys)."""
-        x = (z * self.input_scale).to(self.backbone.dtype)
-        x = torch.cat([x, x]) if self.both_branches else x
-        outputs = read_taps(
-            lambda: self.backbone.denoise(x, self.timestep, self.text, self.sampling), self.taps
-        )
-        for tap in self.taps:
-            logits = tap.logits(outputs)
-            unconditional, conditional = logits.chunk(2) if self.both_branches else (0.0, logits)
-            yield guided_attention(conditional, unconditional, self.scale)
+        with TapReader(self.taps).hooked() as reader:
+            return ((q @ k.mT).softmax(dim=-1) for q, k in self.factors(z, reader))
 
     def __call__(self, z: Tensor) -> Tensor:
-        return weighted_attention(self.attention(z), self.token_weights, self.sum_heads)
+        with TapReader(self.taps).hooked() as reader:
+            if self.compile and z.requires_grad:  # a lone forward pass is not worth a second graph
+                return call_compiled(AttentionObjective.evaluate, self, z, reader)
+            with self.backbone.savings(self.known):
+                return self.evaluate(z, reader)

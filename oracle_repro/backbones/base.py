@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from oracle_repro.backbones.levels import Level, Predict
 from oracle_repro.backbones.taps import Tap
 from oracle_repro.backbones.text import ClipEncoder
-from oracle_repro.errors import InputError, UnsupportedPipelineError, check_integer
-from oracle_repro.method.settings import Reading
+from oracle_repro.devices import free_bytes
+from oracle_repro.errors import InputError, UnsupportedPipelineError, check_flag, check_integer
+from oracle_repro.method.settings import Reading, check_max_angle
 
 LARGEST_SIDE = 8192
 
@@ -28,6 +30,25 @@ class Defaults:
     eta: float
     steps: int
     single_step_eta: float
+
+    def schedule(
+        self, adaptive: bool, eta: float | None, steps: int | None, max_angle: float | None
+    ) -> dict[str, Any]:
+        """The schedule's settings, with the model's own in place of None."""
+        own_eta, own_steps = self.eta, self.steps
+        if check_flag("adaptive", adaptive):
+            # As far as §5.1's steps could go, for about half of their evaluations.
+            if max_angle is None:
+                max_angle = self.eta * self.steps
+            own_steps = max(1, (self.steps - 1) // 2)
+            own_eta = check_max_angle(max_angle) / min(own_steps, 2)
+        elif max_angle is not None:
+            raise InputError("max_angle limits the adaptive schedule; set adaptive too.")
+        return {
+            "eta": own_eta if eta is None else eta,
+            "steps": own_steps if steps is None else steps,
+            "max_angle": max_angle,
+        }
 
 
 @dataclass(frozen=True)
@@ -59,6 +80,7 @@ class Backbone(ABC):
             ClipEncoder(pipe, pipe.tokenizer, pipe.text_encoder),
             ClipEncoder(pipe, pipe.tokenizer_2, pipe.text_encoder_2),
         ]
+        self.free_bytes = free_bytes  # a dry run of the benchmark asks for another device's
 
     @property
     def device(self) -> torch.device:
@@ -96,12 +118,16 @@ class Backbone(ABC):
     def is_one_step(self) -> bool:
         return self.defaults().num_inference_steps == 1
 
+    def join(self, texts: Sequence[Conditioning]) -> Conditioning:
+        """The branches as one batch, as the denoiser takes it."""
+        return {key: torch.cat([t[key] for t in texts]).to(self.dtype) for key in texts[0]}
+
     def predictor(self, prompts: list[str], sampling: Sampling, guidance_scale: float) -> Predict:
         """The network's guided output for these prompts, in the precision of the latent."""
         negative = sampling.negative_prompt
         negatives = [negative] * len(prompts) if isinstance(negative, str) else negative
         texts = self.encode(prompts, negatives, self.guides(guidance_scale))
-        text = {key: torch.cat([t[key] for t in texts]).to(self.dtype) for key in texts[0]}
+        text = self.join(texts)
         sampling = replace(sampling, guidance_scale=guidance_scale)
 
         def predict(x: Tensor, timestep: float) -> Tensor:
@@ -159,6 +185,10 @@ class Backbone(ABC):
         self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling
     ) -> Tensor:
         """Call the denoiser as the pipeline does."""
+
+    @abstractmethod
+    def savings(self, known: dict[nn.Module, Tensor]) -> AbstractContextManager[None]:
+        """What the family can spare in a pass. `known` lasts for as long as the text does."""
 
     @abstractmethod
     def taps(self, reading: Reading) -> list[Tap]:

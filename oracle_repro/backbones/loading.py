@@ -15,6 +15,7 @@ from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError
 
 from oracle_repro.backbones import FAMILIES, family_of
+from oracle_repro.backbones.base import Backbone
 from oracle_repro.backbones.models import MODELS, Model, find_model
 from oracle_repro.devices import DTYPES, check_dtype, pick_device
 from oracle_repro.errors import (
@@ -26,6 +27,10 @@ from oracle_repro.errors import (
 
 INDEX = "model_index.json"
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
+
+
+def default_dtype(model: Model, family: type[Backbone], on_cpu: bool) -> torch.dtype:
+    return torch.float32 if model.needs_float32 or on_cpu else family.half_precision
 
 
 def pick_variant(model: Model, dtype: torch.dtype) -> str | None:
@@ -153,9 +158,7 @@ def load_pipeline(
         # The index alone tells an unsupported model, before gigabytes are downloaded.
         index = json.loads(find_index(model.source, options).read_bytes())
         family = family_of(str(index.get("_class_name")))
-        if dtype is None:
-            full = model.needs_float32 or device.type == "cpu"
-            dtype = torch.float32 if full else family.half_precision
+        dtype = dtype or default_dtype(model, family, device.type == "cpu")
         options = family.load_options | {"variant": pick_variant(model, dtype)} | options
         pipe = DiffusionPipeline.from_pretrained(model.source, dtype=dtype, **options)
         check_tokenizers(pipe)

@@ -1,11 +1,12 @@
 """SD3 and SD3.5: a transformer with joint attention over the image, two CLIPs and T5."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from oracle_repro.backbones.base import (
     LARGEST_SIDE,
@@ -16,6 +17,7 @@ from oracle_repro.backbones.base import (
     branches,
 )
 from oracle_repro.backbones.levels import CLEAN, Level
+from oracle_repro.backbones.savings import within_memory
 from oracle_repro.backbones.taps import Tap
 from oracle_repro.backbones.text import tokenise
 from oracle_repro.method.settings import Reading
@@ -93,6 +95,10 @@ class SD3(Backbone):
         ]
         to_image, to_text = ([replace(t, keys=(t.keys[i],)) for t in joint] for i in (0, 1))
         return to_text, to_image, self.denoiser.config.patch_size
+
+    def savings(self, known: dict[nn.Module, Tensor]) -> AbstractContextManager[None]:
+        # The text mixes with the image from the first block on, so little could be remembered.
+        return within_memory(self.denoiser, self.free_bytes)
 
     def taps(self, reading: Reading) -> list[Tap]:
         blocks = self.denoiser.transformer_blocks

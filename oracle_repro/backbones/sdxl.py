@@ -2,10 +2,12 @@
 
 import copy
 import math
+from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from oracle_repro.backbones.base import (
     LARGEST_SIDE,
@@ -16,6 +18,7 @@ from oracle_repro.backbones.base import (
     branches,
 )
 from oracle_repro.backbones.levels import CLEAN, OUTPUTS, Level
+from oracle_repro.backbones.savings import remembering
 from oracle_repro.backbones.taps import Tap
 from oracle_repro.errors import UnsupportedPipelineError
 from oracle_repro.method.settings import Reading
@@ -139,6 +142,14 @@ class SDXL(Backbone):
             [tap(layer.attn1) for layer in layers],
             stride,
         )
+
+    @cached_property
+    def text_projections(self) -> list[nn.Module]:
+        layers = [m for m in self.denoiser.modules() if getattr(m, "is_cross_attention", False)]
+        return [projection for layer in layers for projection in (layer.to_k, layer.to_v)]
+
+    def savings(self, known: dict[nn.Module, Tensor]) -> AbstractContextManager[None]:
+        return remembering(self.text_projections, known)
 
     def taps(self, reading: Reading) -> list[Tap]:
         unet = self.denoiser

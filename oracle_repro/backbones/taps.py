@@ -1,9 +1,9 @@
 """Reads attention logits with forward hooks, which leave the fused attention call alone."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -23,14 +23,14 @@ class Tap:
     scale: float
     zero_text_gives_zero: bool = False  # the keys are a linear map of the text, without bias
 
-    def logits(
+    def factors(
         self,
         outputs: dict[nn.Module, Tensor],
         samples: slice = ALL,
         queries: slice | list[int] = ALL,
         keys: slice = ALL,
-    ) -> Tensor:
-        """(batch, heads, image positions, keys), or a part of that, in float32 at least."""
+    ) -> tuple[Tensor, Tensor]:
+        """Queries and scaled keys by head, or a part of them, in float32 at least."""
 
         def by_head(module: nn.Module, positions: slice | list[int]) -> Tensor:
             x = outputs[module][samples][..., positions, :]
@@ -38,7 +38,18 @@ class Tap:
             return x if x.ndim == 4 else x.reshape(*x.shape[:2], self.heads, -1).transpose(1, 2)
 
         joined = torch.cat([by_head(module, keys) for module in self.keys], dim=2)
-        return by_head(self.query, queries) @ (self.scale * joined).mT
+        return by_head(self.query, queries), self.scale * joined
+
+    def logits(
+        self,
+        outputs: dict[nn.Module, Tensor],
+        samples: slice = ALL,
+        queries: slice | list[int] = ALL,
+        keys: slice = ALL,
+    ) -> Tensor:
+        """(batch, heads, image positions, keys), or a part of that."""
+        q, k = self.factors(outputs, samples, queries, keys)
+        return q @ k.mT
 
 
 def refuse_fused(denoiser: Any) -> None:
@@ -53,24 +64,39 @@ class _AllTapsRead(Exception):
     """Ends the forward pass: nothing after the last tap can affect the objective."""
 
 
-def read_taps(forward: Callable[[], object], taps: Sequence[Tap]) -> dict[nn.Module, Tensor]:
-    """Run `forward` as far as the last tap, and return the output of each tapped module."""
-    wanted = {module for tap in taps for module in (tap.query, *tap.keys)}
-    outputs: dict[nn.Module, Tensor] = {}
+class TapReader:
+    """The hook of every tapped module. `read` can be compiled; placing the hooks cannot."""
 
-    def keep(module: nn.Module, inputs: Any, output: Tensor) -> None:
-        outputs[module] = output
-        if len(outputs) == len(wanted):
+    def __init__(self, taps: Sequence[Tap]) -> None:
+        self.modules = list(dict.fromkeys(m for tap in taps for m in (tap.query, *tap.keys)))
+        self.outputs: dict[nn.Module, Tensor] = {}
+
+    def __call__(self, module: nn.Module, inputs: Any, output: Tensor) -> None:
+        self.outputs[module] = output
+        if len(self.outputs) == len(self.modules):
             raise _AllTapsRead
 
-    # The hooks are gone before the backward pass, where checkpointing would fire them again.
-    with ExitStack() as hooks:
-        for module in wanted:
-            hooks.enter_context(module.register_forward_hook(keep))
+    @contextmanager
+    def hooked(self) -> Iterator[Self]:
+        # The hooks are gone before the backward pass, where checkpointing would fire them again.
+        with ExitStack() as hooks:
+            for module in self.modules:
+                hooks.enter_context(module.register_forward_hook(self))
+            yield self
+
+    def read(self, forward: Callable[[], object]) -> dict[nn.Module, Tensor]:
         try:
             forward()
         except _AllTapsRead:
+            outputs = dict(self.outputs)
+            self.outputs.clear()  # or a compiled pass would have to return them all
             return outputs
-    raise UnsupportedPipelineError(
-        "The attention processor bypasses the query and key layers; use diffusers' default one."
-    )
+        raise UnsupportedPipelineError(
+            "The attention processor bypasses the query and key layers; use diffusers' default one."
+        )
+
+
+def read_taps(forward: Callable[[], object], taps: Sequence[Tap]) -> dict[nn.Module, Tensor]:
+    """Run `forward` as far as the last tap, and return the output of each tapped module."""
+    with TapReader(taps).hooked() as reader:
+        return reader.read(forward)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oracle_repro.backbones.savings import sharing_prefixes
 from oracle_repro.errors import PromptWarning
 from oracle_repro.method.token_weights import Span, impact
 
@@ -61,16 +62,22 @@ class ClipEncoder:
         tokens, text = self.tokens(prompt), self.expand(prompt)
         return [text[start:stop] for start, stop in tokens.spans[1 : tokens.end]]
 
+    def embed(self, ids: Tensor, end: int) -> Tensor:
+        """CLIP pools at the first end token, and CLIP-L pads with that token, so its own pooled
+        output would lose all that follows a lesion. This reads the original end instead."""
+        state: Tensor = self.model(ids).last_hidden_state[:, end]
+        projection = getattr(self.model, "text_projection", None)
+        return state if projection is None else projection(state)
+
     def impact(self, tokens: Tokens, device: torch.device) -> Tensor:
         """This encoder's term of Eq. 4."""
 
         def embed(ids: Tensor) -> Tensor:
-            # CLIP pools at the first end token, and CLIP-L pads with that token, so its own pooled
-            # output would lose all that follows a lesion. Read the original end instead. CLIP is
-            # causal, so the padding after it is not needed.
-            state: Tensor = self.model(ids[:, : tokens.end + 1].to(device)).last_hidden_state[:, -1]
-            projection = getattr(self.model, "text_projection", None)
-            return state if projection is None else projection(state)
+            ids = ids[:, : tokens.end + 1].to(
+                device
+            )  # CLIP is causal, so the padding is not needed
+            with sharing_prefixes(self.model, ids):
+                return self.embed(ids, tokens.end)
 
         return impact(embed, tokens.ids, tokens.valid, self.tokenizer.pad_token_id)
 

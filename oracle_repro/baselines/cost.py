@@ -87,6 +87,13 @@ class Meter:
             watcher.join()
 
     @contextmanager
+    def timing(self) -> Iterator[None]:
+        with self.watching_memory():
+            self.switch(True)
+            yield
+            self.switch(False)
+
+    @contextmanager
     def measuring(self) -> Iterator[None]:
         vae = self.backbone.pipe.vae
         networks = {"denoiser": self.backbone.denoiser} | ({"decoder": vae.decoder} if vae else {})
@@ -94,10 +101,8 @@ class Meter:
             for name, network in networks.items():
                 hook = partial(self.on_call, name)
                 stack.enter_context(network.register_forward_pre_hook(hook, with_kwargs=True))
-            stack.enter_context(self.watching_memory())
-            self.switch(True)
-            yield
-            self.switch(False)
+            with self.timing():
+                yield
 
     def cost(self) -> Cost:
         return Cost(self.seconds, self.peak_bytes, dict(self.evaluations))

@@ -1,11 +1,13 @@
 """Oracle Noise itself, and plain Gaussian noise, behind the methods' interface."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from oracle_repro.backbones.attention import AttentionObjective
 from oracle_repro.backbones.base import Defaults
+from oracle_repro.backbones.sdxl import BASE
 from oracle_repro.baselines.base import Job, Method, Outcome
 from oracle_repro.errors import PromptWarning, choose
 from oracle_repro.method.settings import READINGS, Settings
@@ -41,8 +43,8 @@ class Oracle(Method):
 
     def filled(self, defaults: Defaults) -> Self:
         """With a model's values in place of None."""
-        eta = defaults.eta if self.eta is None else self.eta
-        return replace(self, eta=eta, steps=defaults.steps if self.steps is None else self.steps)
+        schedule = defaults.schedule(False, self.eta, self.steps, None)
+        return replace(self, eta=schedule["eta"], steps=schedule["steps"])
 
     def turn(self, job: Job) -> OracleNoise:
         keywords = self.filled(job.backbone.defaults()).settings()
@@ -57,16 +59,19 @@ class Oracle(Method):
 
     def run(self, job: Job) -> Outcome:
         noise = self.turn(job)
-        with job.meter.paused():
-            objective = AttentionObjective(job.backbone, job.texts, job.sampling, noise.settings)
-            final = objective(noise.latents.to(job.initial)).tolist()
-        details = []
-        for text, weights in zip(job.texts, noise.token_weights.tolist(), strict=True):
+        if (final := noise.final_objective) is None:
+            with job.meter.paused():
+                call = (job.backbone, job.texts, job.sampling, noise.settings)
+                final = AttentionObjective(*call)(noise.latents.to(job.initial))
+        traces, details = [], []
+        for i, text in enumerate(job.texts):
+            traces.append([*noise.objective[: noise.iterations[i], i].tolist(), final[i].item()])
             # Where a "!" makes the tokenizers differ, the longer one names every position.
             tokens = max((clip.labels(text) for clip in job.backbone.clips), key=len)
-            used = {"eta": noise.settings.eta, "steps": noise.settings.steps}
-            details.append(used | {"tokens": tokens, "token_weights": weights[1 : 1 + len(tokens)]})
-        traces = [[*row, last] for row, last in zip(noise.objective.T.tolist(), final, strict=True)]
+            weights = noise.token_weights[i, 1 : 1 + len(tokens)].tolist()
+            used = {"eta": noise.settings.eta, "steps": noise.iterations[i]}
+            found = {"subjects": noise.subjects[i]} if noise.settings.balanced else {}
+            details.append(used | found | {"tokens": tokens, "token_weights": weights})
         return Outcome(noise.latents, traces, details)
 
 
@@ -78,3 +83,24 @@ class SingleStep(Oracle):
 
     def filled(self, defaults: Defaults) -> Self:
         return super().filled(replace(defaults, eta=defaults.single_step_eta))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extended(Oracle):
+    """With what the paper leaves as future work. Apart, so that Oracle's stored keys lack it."""
+
+    objective = "Objective"
+
+    adaptive: bool = False
+    max_angle: float | None = None
+    balanced: bool = False
+    subjects: Sequence[Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        schedule = BASE.schedule(self.adaptive, self.eta, self.steps, self.max_angle)
+        Settings(**schedule, update=self.update, balanced=self.balanced, subjects=self.subjects)
+
+    def filled(self, defaults: Defaults) -> Self:
+        schedule = defaults.schedule(self.adaptive, self.eta, self.steps, self.max_angle)
+        return replace(self, **schedule)

@@ -8,7 +8,7 @@ from oracle_repro.baselines.base import Method
 from oracle_repro.baselines.controls import BestOfN, RandomRotation
 from oracle_repro.baselines.golden_noise.method import GoldenNoise
 from oracle_repro.baselines.initno.search import InitNO
-from oracle_repro.baselines.oracle import Gaussian, Oracle, SingleStep
+from oracle_repro.baselines.oracle import Extended, Gaussian, Oracle, SingleStep
 from oracle_repro.baselines.reno import ReNO
 from oracle_repro.baselines.stable_noise import StableNoise, StableSelection
 from oracle_repro.errors import InputError, choose
@@ -22,6 +22,8 @@ METHODS: dict[str, tuple[type[Method], dict[str, Any]]] = {
     "oracle-euclidean": (Oracle, {"update": "euclidean"}),
     "oracle-euclidean-raw": (Oracle, {"update": "euclidean-raw"}),
     "oracle-conditional": (Oracle, {"cfg_aware": False}),
+    "oracle-adaptive": (Extended, {"adaptive": True}),
+    "oracle-balanced": (Extended, {"balanced": True}),
     "initno": (InitNO, {}),
     "stable-noise": (StableNoise, {}),
     "stable-noise-selection": (StableSelection, {}),

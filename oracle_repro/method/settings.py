@@ -1,9 +1,11 @@
 """Every choice that the method leaves open, and the two presets of those choices."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from oracle_repro.errors import InputError, check_integer, check_number, choose
+from oracle_repro.errors import InputError, check_flag, check_integer, check_number, choose
 from oracle_repro.method.sphere import UPDATES
 
 MOST_STEPS = 10_000
@@ -46,6 +48,15 @@ READINGS = {
 }
 
 
+def check_subjects(subjects: Any) -> None:
+    if not isinstance(subjects, list | tuple | None):
+        raise InputError('subjects must be a list of words or positions, as ["cat", "dog"].')
+
+
+def check_max_angle(angle: float) -> float:
+    return check_number("max_angle, in radians,", angle, 0, math.pi / 2)
+
+
 @dataclass(frozen=True)
 class Settings:
     """How the noise is optimised. Each ablation of Tables 6 and 8 changes one of these."""
@@ -56,12 +67,21 @@ class Settings:
     update: str = "geodesic"
     weighting: str = "impact"
     cfg_aware: bool = True
+    max_angle: float | None = None  # if given, the schedule is adaptive, and stays within this
+    balanced: bool = False
+    subjects: Sequence[Any] | None = None  # for the balanced objective; None finds them by a rule
 
     def __post_init__(self) -> None:
         choose("update", self.update, UPDATES)
         choose("weighting", self.weighting, WEIGHTINGS)
-        if not isinstance(self.cfg_aware, bool):  # the word "False" would count as true
-            raise InputError(f"cfg_aware must be true or false, not {self.cfg_aware!r}.")
+        check_flag("cfg_aware", self.cfg_aware)
+        check_subjects(self.subjects)
+        if not check_flag("balanced", self.balanced) and self.subjects is not None:
+            raise InputError("subjects are for the balanced objective; set balanced too.")
+        if self.max_angle is not None:
+            check_max_angle(self.max_angle)
+            if self.update != "geodesic":
+                raise InputError("The adaptive schedule turns along geodesics; leave out update.")
         check_integer("steps", self.steps, 0, MOST_STEPS)
         if self.update == "euclidean-raw":
             check_number("eta, a learning rate,", self.eta, 0, 1e6)

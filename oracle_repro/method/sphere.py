@@ -32,15 +32,23 @@ def tangent(z: Tensor, g: Tensor) -> Tensor:
     return g - (z * g).sum(dim=-1, keepdim=True) / z.square().sum(dim=-1, keepdim=True) * z
 
 
-def geodesic_step(z: Tensor, g: Tensor, eta: float) -> Tensor:
+def geodesic_step(z: Tensor, g: Tensor, eta: float | Tensor) -> Tensor:
     """Eq. 14: turn `z` towards `g` by the angle `eta`. Without a tangent, `z` stays as it is.
 
-    Eq. 22 is a different update: it turns by eta * |g⊥| / |z|.
+    Eq. 22 is a different update: it turns by eta * |g⊥| / |z|. A column of angles gives each row
+    its own.
     """
     # Projecting twice removes the radial rounding error that a nearly radial `g` leaves behind.
     g_perp = tangent(z, tangent(z, direction(g)))
-    turned = z * math.cos(eta) + length(z) * direction(g_perp) * math.sin(eta)
+    cos, sin = (eta.cos(), eta.sin()) if isinstance(eta, Tensor) else (math.cos(eta), math.sin(eta))
+    turned = z * cos + length(z) * direction(g_perp) * sin
     return turned.where(length(g_perp) > 4 * torch.finfo(z.dtype).eps, z)
+
+
+def within_angle(z: Tensor, centre: Tensor, most: float) -> Tensor:
+    """The point nearest `z` on its sphere that is at most this angle from `centre`."""
+    beyond = angle_between(z, centre)[..., None] > most
+    return geodesic_step(centre, z - centre, most).where(beyond, z)
 
 
 def matched_euclidean_step(z: Tensor, g: Tensor, eta: float) -> Tensor:

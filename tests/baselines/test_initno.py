@@ -9,11 +9,11 @@ from torch.nn import functional
 from oracle_repro import InputError, PromptWarning, load_prompts, prepare_noise
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.inputs import plan_sampling, starting_noise
+from oracle_repro.backbones.subjects import subject_positions
 from oracle_repro.baselines.base import Job
 from oracle_repro.baselines.gradients import gradient_of
 from oracle_repro.baselines.initno import losses, maps, search
 from oracle_repro.baselines.initno.maps import AttentionLosses, Losses
-from oracle_repro.baselines.initno.subjects import subject_positions
 from oracle_repro.prompts.prompt import Prompt
 from tests.support.pipelines import build, denoiser
 

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from oracle_repro.backbones.base import Backbone, Sampling
+from oracle_repro.backbones.subjects import find_subjects, name_subjects
 from oracle_repro.baselines.base import Job, Method, Outcome
 from oracle_repro.baselines.gradients import gradient_of
 from oracle_repro.baselines.initno.losses import kl_divergence
 from oracle_repro.baselines.initno.maps import GRID, AttentionLosses, Losses
-from oracle_repro.baselines.initno.subjects import subject_positions
-from oracle_repro.errors import InputError, PromptWarning, check_integer, check_number
+from oracle_repro.errors import PromptWarning, check_integer, check_number
+from oracle_repro.method.settings import check_subjects
 
 MOST_KL_STEPS = 200  # the authors' loop has no bound, and can hang
 
@@ -57,8 +58,7 @@ class InitNO(Method):
     kl_limit: float = 0.001
 
     def __post_init__(self) -> None:
-        if not isinstance(self.subjects, list | tuple | None):
-            raise InputError('subjects must be a list of words or positions, as ["cat", "dog"].')
+        check_subjects(self.subjects)
         for name in ("rounds", "iterations", "final_iterations"):
             check_integer(name, getattr(self, name), 1, 1000)
         for name in ("learning_rate", "cross_threshold", "self_threshold", "kl_limit"):
@@ -115,15 +115,7 @@ class InitNO(Method):
         )
 
     def positions(self, job: Job) -> list[list[int]]:
-        each: Sequence[Any] = [self.subjects] * len(job.texts)
-        if self.subjects and all(isinstance(s, list | tuple) for s in self.subjects):
-            each = self.subjects
-        if len(each) != len(job.texts):
-            raise InputError(
-                f"There are {len(each)} lists of subjects for {len(job.texts)} prompts."
-            )
-        clip = job.backbone.clips[0]
-        found = [subject_positions(clip, *pair) for pair in zip(job.texts, each, strict=True)]
+        found = find_subjects(job.backbone.clips[0], job.texts, self.subjects)
         for text in (text for text, places in zip(job.texts, found, strict=True) if not places):
             message = (
                 f"InitNO has no subject in {text!r}, so keeps its noise; name some to change it."
@@ -158,6 +150,6 @@ class InitNO(Method):
                     traces[i].append(loss.total)
         details = []
         for text, places, success in zip(job.texts, subjects, succeeded, strict=True):
-            labels = job.backbone.clips[0].labels(text)
-            details.append({"subjects": [labels[p - 1] for p in places], "succeeded": success})
+            names = name_subjects(job.backbone.clips[0], text, places)
+            details.append({"subjects": names, "succeeded": success})
         return Outcome(latents, traces, details)

@@ -1,7 +1,9 @@
-"""Which tokens of a prompt are its subjects. InitNO's authors leave this to the user."""
+"""Which tokens of a prompt are its subjects. For InitNO, whose authors leave this to the user,
+and for the balanced objective."""
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from oracle_repro.backbones.text import ClipEncoder
 from oracle_repro.errors import InputError, check_integer
@@ -80,3 +82,20 @@ def subject_positions(
         raise InputError(f"The subject {subject!r} is not in what CLIP reads of {prompt!r}.")
 
     return list(dict.fromkeys(position for subject in chosen for position in locate(subject)))
+
+
+def find_subjects(
+    clip: ClipEncoder, prompts: Sequence[str], chosen: Sequence[Any] | None
+) -> list[list[int]]:
+    """Each prompt's positions. `chosen` is one list for all prompts, or a list for each."""
+    each: Sequence[Any] = [chosen] * len(prompts)
+    if chosen and all(isinstance(subjects, list | tuple) for subjects in chosen):
+        each = chosen
+    if len(each) != len(prompts):
+        raise InputError(f"There are {len(each)} lists of subjects for {len(prompts)} prompts.")
+    return [subject_positions(clip, *pair) for pair in zip(prompts, each, strict=True)]
+
+
+def name_subjects(clip: ClipEncoder, prompt: str, positions: Sequence[int]) -> list[str]:
+    labels = clip.labels(prompt) if positions else []
+    return [labels[position - 1] for position in positions]

@@ -1,0 +1,36 @@
+"""`compile=True`: a pass as one graph, which on CUDA is also replayed as a CUDA graph."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oracle_repro.errors import UnsupportedPipelineError
+
+
+@cache
+def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    # One whole graph: after a break, parts of the network would be compiled with our hooks in them.
+    return torch.compile(function, fullgraph=True, dynamic=False, mode="reduce-overhead")
+
+
+def call_compiled(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
+    torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
+    try:
+        with torch.compiler.set_stance("default"):  # `borrowed` has turned compilation off
+            return compiled(function)(*arguments).clone()  # a replay overwrites its output
+    except FailOnRecompileLimitHit as error:
+        raise UnsupportedPipelineError(
+            "Too many models, sizes or settings have been compiled; call torch.compiler.reset(), "
+            "or leave out compile=True."
+        ) from error
+    except TorchDynamoException as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UnsupportedPipelineError(
+            f"This pipeline cannot be compiled ({reason}); turn off offloading if it is on, or "
+            "leave out compile=True."
+        ) from error
