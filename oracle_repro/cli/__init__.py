@@ -2,6 +2,7 @@
 
 import typer
 
+from oracle_repro.cli.bench import bench
 from oracle_repro.cli.generate import generate
 from oracle_repro.cli.prompts import prompts
 from oracle_repro.cli.report import report
@@ -16,5 +17,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in (generate, table, report, prompts, score, export_geneval, train):
+for command in (generate, table, report, bench, prompts, score, export_geneval, train):
     app.command()(command)

@@ -17,6 +17,15 @@ from typer import Option
 from oracle_repro.errors import OracleError
 
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: the fastest.")]
+Model = Annotated[
+    str,
+    Option(
+        help="sdxl, sdxl-turbo, sd3.5-medium, mini-sdxl, mini-turbo, mini-sd3, "
+        "a hub id or a folder."
+    ),
+]
+Dtype = Annotated[str | None, Option(help="float32, float16 or bfloat16.")]
+Offload = Annotated[bool, Option("--offload", help="Keep idle networks on the CPU.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Column = Annotated[str | None, Option(help="The file's column or key that holds the prompts.")]
 

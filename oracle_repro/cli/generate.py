@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from oracle_repro.cli.common import Device, plain_messages, prepare_folder
+from oracle_repro.cli.common import Device, Dtype, Model, Offload, plain_messages, prepare_folder
 from oracle_repro.errors import InputError, check_integer
 
 
@@ -25,26 +25,22 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 def generate(
     prompt: Annotated[str, Argument(help="What to draw.")],
-    model: Annotated[
-        str,
-        Option(
-            help="sdxl, sdxl-turbo, sd3.5-medium, mini-sdxl, mini-turbo, mini-sd3, "
-            "a hub id or a folder."
-        ),
-    ] = "mini-sdxl",
+    model: Model = "mini-sdxl",
     seed: Annotated[int, Option(help="Of the starting noise, which both images share.")] = 0,
     method: Annotated[
         str,
         Option(
-            help="oracle, an ablation such as oracle-uniform, initno, stable-noise, reno, "
-            "golden-noise, random-rotation or best-of-n."
+            help="oracle, an ablation such as oracle-uniform, oracle-adaptive, oracle-balanced, "
+            "initno, stable-noise, reno, golden-noise, random-rotation or best-of-n."
         ),
     ] = "oracle",
     out: Annotated[Path, Option(help="Each run makes a new folder in here.")] = Path("outputs"),
     setting: Annotated[
         list[str] | None, Option("--set", help="A setting of the method, as NAME=VALUE.")
     ] = None,
-    subject: Annotated[list[str] | None, Option(help="A subject for initno; repeat it.")] = None,
+    subject: Annotated[
+        list[str] | None, Option(help="For initno and oracle-balanced; repeat it.")
+    ] = None,
     reading: Annotated[str | None, Option(help="paper (the default) or released.")] = None,
     eta: Annotated[float | None, Option(help="The angle of one step, in radians.")] = None,
     steps: Annotated[int | None, Option(help="Iterations of the method, N.")] = None,
@@ -54,8 +50,8 @@ def generate(
     height: Annotated[int | None, Option(help="In pixels.")] = None,
     width: Annotated[int | None, Option(help="In pixels.")] = None,
     device: Device = None,
-    dtype: Annotated[str | None, Option(help="float32, float16 or bfloat16.")] = None,
-    offload: Annotated[bool, Option("--offload", help="Keep idle networks on the CPU.")] = False,
+    dtype: Dtype = None,
+    offload: Offload = False,
     checkpointing: Annotated[
         bool, Option("--checkpointing", help="Trade time for memory.")
     ] = False,

@@ -1,26 +1,15 @@
-"""The true architectures: their operations counted without weights, and one run with them."""
+"""The true architectures: their configurations, and one run with them."""
 
 import json
 import math
 import time
 
 import pytest
-import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from oracle_repro import oracle_noise
-from oracle_repro.backbones import attention, backbone_for
-from oracle_repro.backbones.borrow import borrowed
-from oracle_repro.backbones.inputs import plan_sampling
-from oracle_repro.method.loop import value_and_gradient
-from oracle_repro.method.settings import READINGS, Settings
+from oracle_repro.method.settings import READINGS
 from tests.support.measures import PROMPT, angle
-from tests.support.pipelines import NAMES, build, denoiser
-
-
-def weightless(name):
-    with torch.device("meta"):
-        return build(name, full=True)
+from tests.support.pipelines import NAMES, build, denoiser, weightless
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -48,26 +37,6 @@ def test_these_are_the_published_configurations(data, name):
 )
 def test_parameter_counts(name, parameters):
     assert denoiser(weightless(name)).num_parameters() == parameters
-
-
-def test_an_sdxl_iteration_at_1024_takes_at_most_6_8_tflop(monkeypatch):
-    # Tensors without values cannot go through Eq. 4 or the test for zeros, so the text is given.
-    backbone = backbone_for(weightless("sdxl"))
-    zeros = {"states": torch.zeros(1, 77, 2048), "pooled": torch.zeros(1, 1280, device="meta")}
-    text = {name: x.to("meta") for name, x in zeros.items()}
-    monkeypatch.setattr(backbone, "encode", lambda *_: [zeros, text])
-    monkeypatch.setattr(attention, "weigh_tokens", lambda *_: torch.ones(1, 77, device="meta"))
-
-    with borrowed(backbone):
-        settings = Settings(eta=0.005, steps=1, reading=READINGS["paper"])
-        sampling = plan_sampling(backbone)
-        objective = attention.AttentionObjective(backbone, [PROMPT], sampling, settings)
-        with FlopCounterMode(display=False) as counter:
-            value_and_gradient(objective, torch.empty(1, 4, 128, 128, device="meta"))
-    tflop = counter.get_total_flops() / 1e12
-    print(f"{tflop:.2f} TFLOP")
-    assert (sampling.height, sampling.guidance_scale) == (1024, 7.5)
-    assert 6 < tflop <= 6.8
 
 
 @pytest.mark.skipif("not config.getoption('full_size')", reason="needs --full-size and 19 GB")

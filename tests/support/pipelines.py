@@ -153,3 +153,18 @@ def build(name, full=False, **changes):
 
 def denoiser(pipe):
     return pipe.transformer if isinstance(pipe, StableDiffusion3Pipeline) else pipe.unet
+
+
+def weightless(name):
+    with torch.device("meta"):
+        return build(name, full=True)
+
+
+def save_configuration(pipe, folder):
+    """A diffusers folder without weights or vocabularies."""
+    pipe.save_config(folder)
+    for name, part in pipe.components.items():
+        if hasattr(part, "save_config"):
+            part.save_config(folder / name)
+        elif hasattr(part, "config"):
+            part.config.save_pretrained(folder / name)

@@ -1,0 +1,1 @@
+"""`oracle-repro bench`: the method written plainly, beside the package's own."""

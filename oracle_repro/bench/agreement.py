@@ -1,0 +1,55 @@
+"""Whether the two versions give the same, and how far half precision is from float32."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from oracle_repro.backbones.attention import AttentionObjective
+from oracle_repro.backbones.borrow import borrowed
+from oracle_repro.bench.timing import Case, Measured, Ours
+from oracle_repro.devices import DTYPES
+from oracle_repro.method.loop import value_and_gradient
+from oracle_repro.method.sphere import angle_between, tangent
+
+# The largest relative difference that is put down to rounding.
+TOLERANCES = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
+
+
+def difference(ours: Tensor, plain: Tensor) -> float | None:
+    """Relative to the plain version's length. None where that is no number."""
+    ratio = ((ours.double() - plain.double()).norm() / plain.double().norm()).item()
+    return ratio if math.isfinite(ratio) else None
+
+
+def agreement(case: Case, ours: Measured, plain: Measured) -> dict[str, Any]:
+    checked = {
+        "token_weights": difference(ours.token_weights, plain.token_weights),
+        "objective": difference(ours.value, plain.value),
+        "gradient": difference(ours.gradient, plain.gradient),
+    }
+    tolerance, start = TOLERANCES[case.backbone.dtype], case.z.cpu()
+    return checked | {
+        # Shown, but not checked: the loop can amplify rounding.
+        "latents": difference(ours.latents - start, plain.latents - start),
+        "tolerance": tolerance,
+        "agree": all(found is not None and found <= tolerance for found in checked.values()),
+    }
+
+
+def precisions(case: Case) -> dict[str, float | None]:
+    """The cosine between each half precision's step and float32's, or None if it overflows.
+
+    The denoiser is cast in place, to spare memory, so this must be the last use of it.
+    """
+    steps = {}
+    for name in ("float32", "float16", "bfloat16"):  # each loses more digits than the one before
+        nn.Module.to(case.backbone.denoiser, DTYPES[name])
+        with borrowed(case.backbone):
+            objective = AttentionObjective(*Ours(case).call)
+            gradient = value_and_gradient(objective, z := case.z.float())[1]
+        steps[name] = tangent(z.cpu().double().flatten(1), gradient.cpu().double().flatten(1))
+    exact = steps.pop("float32")
+    cosines = {name: angle_between(step, exact).cos().item() for name, step in steps.items()}
+    return {name: cosine if math.isfinite(cosine) else None for name, cosine in cosines.items()}

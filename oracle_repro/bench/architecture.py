@@ -1,0 +1,122 @@
+"""A pipeline with random weights, built from a model's configuration files alone."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from torch import nn
+
+from oracle_repro.backbones import family_of
+from oracle_repro.backbones.loading import INDEX, explain_damage, find_index
+from oracle_repro.backbones.models import find_model
+from oracle_repro.miniature.training.tokenizer import END, build_t5_tokenizer, build_tokenizer
+
+# A text encoder of the right width and next to no weights, in CLIP's terms and in T5's.
+HOLLOW = {"num_hidden_layers": 1, "intermediate_size": 8, "d_ff": 8, "d_kv": 1, "vocab_size": 1000}
+
+
+def stand_in_tokenizers() -> dict[str, Any]:
+    """The configuration has no vocabulary, and random weights need no particular one."""
+    clips = {"tokenizer": build_tokenizer(END), "tokenizer_2": build_tokenizer("!")}
+    for tokenizer in clips.values():
+        del tokenizer.init_kwargs["known_words"]  # this marks a miniature
+    return clips | {"tokenizer_3": build_t5_tokenizer()}
+
+
+@contextmanager
+def building_in(dtype: torch.dtype) -> Iterator[None]:
+    """T5 alone would take 19 GB if it were built in float32 and then cast."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def stack_of(encoder: Any) -> nn.ModuleList:
+    return next(module for module in encoder.modules() if isinstance(module, nn.ModuleList))
+
+
+def weight_bytes(network: nn.Module) -> int:
+    return sum(x.nbytes for x in (*network.parameters(), *network.buffers()))
+
+
+class Architecture:
+    def __init__(self, name: str) -> None:
+        model = find_model(name)
+        self.source, self.folder = model.source, Path(model.source)
+        with explain_damage(self.source):
+            path = find_index(self.source, {"revision": model.revision})
+            index = json.loads(path.read_bytes())
+            self.family = family_of(str(index.get("_class_name")))
+            if not self.folder.is_dir():
+                files = [INDEX, "*config.json"]
+                found = snapshot_download(
+                    self.source, revision=model.revision, allow_patterns=files
+                )
+                self.folder = Path(found)
+        self.options = {key: value for key, value in index.items() if not key.startswith("_")}
+        # Each component's library and class. One that the model lacks has None for both.
+        self.parts = {k: self.options.pop(k) for k, v in index.items() if isinstance(v, list)}
+        self.encoders = [k for k, v in self.parts.items() if k.startswith("text_encoder") and v[0]]
+        self.networks = [*self.encoders, self.family.denoiser_name, "vae"]
+
+    def build(self, part: str, dtype: torch.dtype, **changes: int) -> Any:
+        """On the default device. `changes` replace the entries that a text encoder has."""
+        with explain_damage(self.source):
+            library, name = self.parts.get(part, (None, None))
+            known = library in ("diffusers", "transformers")
+            if not (kind := known and getattr(import_module(library), str(name), None)):
+                raise ValueError(f"its {INDEX} names no known class for the {part}")
+            if part == "scheduler":
+                return kind.from_pretrained(self.folder, subfolder=part)
+            entries = json.loads((self.folder / part / "config.json").read_bytes())
+            with building_in(dtype):
+                if library == "diffusers":
+                    network = kind.from_config(entries)
+                else:
+                    config = kind.config_class.from_dict(entries | {"torch_dtype": None})
+                    config.update({k: v for k, v in changes.items() if hasattr(config, k)})
+                    network = kind(config)
+        for module in network.modules():  # SD3's table of positions ignores the default
+            for name, buffer in module.named_buffers(recurse=False):
+                setattr(module, name, buffer.to(dtype) if buffer.is_floating_point() else buffer)
+        return network.eval()
+
+    def encoder_of_two_layers(self, part: str, dtype: torch.dtype) -> Any:
+        """The second layer stands for all that follow: as much work, in far less memory."""
+        with torch.device("meta"):
+            depth = len(stack_of(self.build(part, dtype)))
+        encoder = self.build(part, dtype, num_hidden_layers=min(depth, 2))
+        (layers := stack_of(encoder)).extend([layers[-1]] * (depth - len(layers)))
+        encoder.config.num_hidden_layers = depth
+        return encoder
+
+    def pipeline(self, networks: dict[str, Any]) -> Any:
+        tokenizers = {k: v for k, v in stand_in_tokenizers().items() if k in self.parts}
+        parts = dict.fromkeys(self.parts) | tokenizers | networks
+        parts["scheduler"] = self.build("scheduler", torch.float32)
+        kind = getattr(import_module("diffusers"), self.family.pipeline_class)
+        return kind(**self.options | self.family.load_options | parts)
+
+    def network(self, part: str, dtype: torch.dtype, share_layers: bool) -> Any:
+        shared = share_layers and part in self.encoders
+        return self.encoder_of_two_layers(part, dtype) if shared else self.build(part, dtype)
+
+    def weight_bytes(self, dtype: torch.dtype, share_layers: bool) -> dict[str, int]:
+        with torch.device("meta"):
+            return {p: weight_bytes(self.network(p, dtype, share_layers)) for p in self.networks}
+
+    def with_random_weights(
+        self, dtype: torch.dtype, device: torch.device, share_layers: bool
+    ) -> Any:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
+            torch.manual_seed(0)
+            networks = {part: self.network(part, dtype, share_layers) for part in self.networks}
+        return self.pipeline(networks)

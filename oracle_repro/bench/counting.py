@@ -1,0 +1,103 @@
+"""Operations and memory of one iteration, counted on tensors that have shapes but no values."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+from oracle_repro.backbones.attention import AttentionObjective
+from oracle_repro.backbones.base import Backbone, Sampling
+from oracle_repro.backbones.borrow import borrowed
+from oracle_repro.bench.architecture import HOLLOW, Architecture
+from oracle_repro.bench.plain import PlainObjective
+from oracle_repro.method.loop import value_and_gradient
+from oracle_repro.method.settings import Reading, Settings
+
+aten = torch.ops.aten
+# PyTorch has formulas for the GPU's fused attention, but not for the CPU's, which does the same.
+FORMULAS = flop_registry | {
+    aten._scaled_dot_product_flash_attention_for_cpu: flop_registry[
+        aten._scaled_dot_product_flash_attention
+    ],
+    aten._scaled_dot_product_flash_attention_for_cpu_backward: flop_registry[
+        aten._scaled_dot_product_flash_attention_backward
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Count:
+    flop: int  # of matrix products, convolutions and attention
+    activation_bytes: int  # the most that tensors other than weights hold at one time
+
+
+class Tally(TorchDispatchMode):
+    """The operations done inside it, and the bytes of the tensors made there that are alive.
+
+    `FlopCounterMode` would not do beside it: its hooks keep recomputed activations alive.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.flop = self.bytes = self.peak = 0
+
+    def add(self, size: int) -> None:
+        self.bytes += size
+        self.peak = max(self.peak, self.bytes)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if formula := FORMULAS.get(func.overloadpacket):
+            self.flop += formula(*args, **kwargs or {}, out_val=result)
+        new, given = (
+            {x.untyped_storage() for x in tree_leaves(tree) if isinstance(x, Tensor)}
+            for tree in (result, (args, kwargs))
+        )
+        for storage in new - given:  # a view takes no memory
+            self.add(storage.nbytes())
+            weakref.finalize(storage, self.add, -storage.nbytes())
+        return result
+
+    def count(self, work: Callable[[], object]) -> Count:
+        with self:
+            work()
+        return Count(self.flop, self.peak)
+
+
+class Skeleton:
+    """The true denoiser without values. Text has to have values, which hollow encoders give."""
+
+    def __init__(self, architecture: Architecture, dtype: torch.dtype) -> None:
+        self.mode = FakeTensorMode(allow_non_fake_inputs=True)
+        networks = {
+            p: architecture.build(p, torch.float32, **HOLLOW) for p in architecture.encoders
+        }
+        with self.mode:
+            for part in (architecture.family.denoiser_name, "vae"):
+                networks[part] = architecture.build(part, dtype)
+        self.backbone: Backbone = architecture.family(architecture.pipeline(networks))
+
+    def counts(
+        self, prompt: str, sampling: Sampling, reading: Reading, room: int
+    ) -> dict[str, Count]:
+        """Of the first iteration, and of a step of sampling, with `room` bytes for activations."""
+        backbone, tally = self.backbone, Tally()
+        backbone.free_bytes = lambda device: room - tally.bytes
+        call = (backbone, [prompt], sampling, Settings(0, 0, reading))
+        with borrowed(backbone):
+            ours = AttentionObjective(*call)
+            plain = PlainObjective(*call, ours.token_weights)
+            with self.mode:
+                z = torch.empty(1, *backbone.latent_shape(sampling.height, sampling.width))
+                return {
+                    "ours": tally.count(lambda: value_and_gradient(ours, z)),
+                    "plain": Tally().count(lambda: value_and_gradient(plain, z)),
+                    "sampling_step": Tally().count(lambda: plain.denoise(z)),
+                }

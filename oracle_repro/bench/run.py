@@ -1,0 +1,192 @@
+"""The benchmark: count first, refuse what cannot fit, and then measure."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from oracle_repro.backbones import backbone_for
+from oracle_repro.backbones.base import Sampling
+from oracle_repro.backbones.inputs import plan_sampling, starting_noise
+from oracle_repro.backbones.loading import default_dtype, load_pipeline
+from oracle_repro.backbones.models import find_model, note_for
+from oracle_repro.bench.agreement import agreement, precisions
+from oracle_repro.bench.architecture import Architecture
+from oracle_repro.bench.counting import Skeleton
+from oracle_repro.bench.timing import Case, Ours, Plain, measure, time_sampling_step
+from oracle_repro.devices import check_dtype, free_bytes, free_memory, pick_device
+from oracle_repro.errors import (
+    InputError,
+    OutOfMemoryError,
+    check_integer,
+    check_number,
+    choose,
+    explain_out_of_memory,
+)
+from oracle_repro.experiments.provenance import environment
+from oracle_repro.method.settings import MOST_STEPS, READINGS, Settings
+
+# Twenty tokens, both for CLIP and for the miniatures.
+PROMPT = "a photo of a red circle left of a blue square and a green triangle right of a yellow ring"
+# A full-size model on a CPU: more would outgrow 24 GB in float32, and take many minutes.
+CPU_SIDE, CPU_STEPS, FULL_SIZE_FLOP = 512, 2, 1e11
+ADVICE = "lower --size, or on a GPU pass --offload"
+# Each is the plain version's figure over ours.
+RATIOS = {
+    "speedup": "iteration_seconds",
+    "weighting_speedup": "weighting_seconds",
+    "call_speedup": "call_seconds",
+    "flop_ratio": "flop",
+    "activation_ratio": "activation_bytes",
+}
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str = "mini-sdxl"
+    random_weights: bool = False
+    size: int | None = None
+    steps: int | None = None
+    reading: str = "paper"
+    device: str | None = None
+    dtype: str | None = None
+    offload: bool = False
+    memory: float | None = None  # gigabytes
+    compile: bool = False
+    precisions: bool = False
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        choose("reading", self.reading, READINGS)
+        if self.steps is not None:
+            check_integer("steps", self.steps, 1, MOST_STEPS)
+        if self.memory is not None:
+            check_number("memory, in gigabytes,", self.memory, 0, 10**6)
+        if self.compile and self.offload:
+            raise InputError("An offloaded model cannot be compiled; give --compile or --offload.")
+
+
+class Benchmark:
+    def __init__(self, options: Options, say: Callable[[str], object] = lambda _: None) -> None:
+        self.options, self.say, self.device = options, say, pick_device(options.device)
+        self.on_cpu = self.device.type == "cpu" and not options.dry_run
+        if self.on_cpu and options.offload:
+            raise InputError("--offload needs a GPU, or --dry-run.")
+        if options.memory is not None and not (options.dry_run or self.device.type == "cuda"):
+            raise InputError("--memory needs a CUDA device, or --dry-run.")
+        self.architecture = Architecture(options.model)
+        model, family = find_model(options.model), self.architecture.family
+        self.dtype = check_dtype(options.dtype) or default_dtype(model, family, self.on_cpu)
+        folder = self.architecture.folder / family.denoiser_name
+        bare = Path(model.source).is_dir() and all(f.suffix == ".json" for f in folder.glob("*"))
+        if bare and not (options.random_weights or options.dry_run):
+            raise InputError(f"There are no weights in {folder}; pass --random-weights.")
+        self.share_layers = self.on_cpu and options.random_weights
+
+    def count(self) -> tuple[Report, Sampling, Settings]:
+        options, reading = self.options, READINGS[self.options.reading]
+        self.say("Counting operations and memory")
+        skeleton = Skeleton(self.architecture, self.dtype)
+        side, defaults = skeleton.backbone.default_side, skeleton.backbone.defaults()
+        if options.size is not None or self.on_cpu:
+            side = min(side, CPU_SIDE) if options.size is None else options.size
+        sampling = plan_sampling(skeleton.backbone, height=side, width=side)
+
+        weights = self.architecture.weight_bytes(self.dtype, self.share_layers)
+        denoiser = weights[self.architecture.family.denoiser_name]
+        # Offloading can leave all the text encoders on the device, but none beside the denoiser.
+        encoders = sum(weights[name] for name in self.architecture.encoders)
+        resident = denoiser if options.offload else sum(weights.values())
+        memory = self.memory()
+        counts = skeleton.counts(PROMPT, sampling, reading, memory - resident)
+        report: Report = {name: asdict(count) for name, count in counts.items()}
+        for name in ("ours", "plain"):
+            needed = max(resident + counts[name].activation_bytes, encoders)
+            report[name] |= {"needed_bytes": needed, "fits": needed <= memory}
+
+        slow = self.on_cpu and counts["plain"].flop > FULL_SIZE_FLOP
+        steps = options.steps or (min(defaults.steps, CPU_STEPS) if slow else defaults.steps)
+        about = {
+            "model": options.model,
+            "weights": "none" if options.dry_run else "random" if options.random_weights else "own",
+            "size": side,
+            "steps": steps,
+            "guidance_scale": sampling.guidance_scale,
+            "reading": options.reading,
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "offload": options.offload,
+            "compile": options.compile,
+            "memory_bytes": None if options.dry_run and options.memory is None else memory,
+            "environment": environment(self.device),
+            "note": None,
+        }
+        return about | report, sampling, Settings(defaults.eta, steps, reading)
+
+    def memory(self) -> int:
+        """What the run may take. A dry run has no limit but the one that it is given."""
+        free = 10**18 if self.options.dry_run else free_bytes(self.device)
+        if self.on_cpu:  # a heap has gaps, and a process that outgrows the memory is killed
+            return int(0.9 * free)
+        return free if self.options.memory is None else min(free, int(self.options.memory * 1e9))
+
+    def load(self) -> Any:
+        options = self.options
+        self.say("Building random weights" if options.random_weights else "Loading the model")
+        if not options.random_weights:
+            return load_pipeline(
+                options.model, device=self.device, dtype=self.dtype, offload=options.offload
+            )
+        place = torch.device("cpu") if options.offload else self.device
+        pipe = self.architecture.with_random_weights(self.dtype, place, self.share_layers)
+        if options.offload:
+            pipe.enable_model_cpu_offload(device=self.device)
+        return pipe
+
+    def measure(self, report: Report, sampling: Sampling, settings: Settings) -> None:
+        backbone = backbone_for(self.load())
+        z = starting_noise(backbone, sampling, 1, 0, None)
+        case = Case(backbone, PROMPT, sampling, settings, z)
+        report["note"] = note_for(backbone.pipe)
+        # Ours goes first, because a process keeps much of the memory that it has once used.
+        self.say("Measuring ours")
+        measured = {"ours": (ours := measure(Ours(case, self.options.compile)))}
+        self.say("Measuring a step of sampling")
+        step = report["sampling_step"]["seconds"] = time_sampling_step(case, ours.token_weights)
+        if report["plain"]["fits"]:
+            self.say("Measuring the plain version")
+            free_memory()
+            measured["plain"] = measure(Plain(case))
+            report["agreement"] = agreement(case, ours, measured["plain"])
+        for name, version in measured.items():
+            report[name] |= version.figures
+            report[name]["sampling_steps"] = version.figures["call_seconds"] / step
+        if self.options.precisions:
+            self.say("Comparing precisions")
+            report["precisions"] = precisions(case)
+
+    def run(self) -> Report:
+        report, sampling, settings = self.count()
+        report |= {"agreement": None, "precisions": None}
+        if not self.options.dry_run:
+            needed, memory = report["ours"]["needed_bytes"], report["memory_bytes"]
+            if needed > memory:
+                raise OutOfMemoryError(
+                    f"This needs {needed / 1e9:.1f} GB, and {memory / 1e9:.1f} GB are free; "
+                    f"{ADVICE}. --dry-run counts without that memory."
+                )
+            # Holding the rest of a larger GPU makes it behave as a smaller one would.
+            spare = 0 if self.options.memory is None else free_bytes(self.device) - memory
+            held = torch.empty(max(0, spare - 2**26), dtype=torch.uint8, device=self.device)
+            with explain_out_of_memory("measuring", ADVICE):
+                self.measure(report, sampling, settings)
+            for name in ("ours", "plain"):
+                if "peak_bytes" in report[name]:
+                    report[name]["peak_bytes"] -= held.nbytes
+        plain, ours = report["plain"], report["ours"]
+        return report | {
+            name: plain[key] / ours[key] if key in plain else None for name, key in RATIOS.items()
+        }

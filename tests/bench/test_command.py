@@ -1,0 +1,136 @@
+"""`oracle-repro bench`. No test here depends on how long anything takes."""
+
+import json
+
+import pytest
+import torch
+
+from oracle_repro.backbones import attention, backbone_for
+from oracle_repro.backbones.inputs import plan_sampling, starting_noise
+from oracle_repro.bench import run as bench_run
+from oracle_repro.bench import timing
+from oracle_repro.bench.architecture import Architecture, stack_of, weight_bytes
+from oracle_repro.method.settings import READINGS, Settings
+from tests.support import plain
+from tests.support.commands import run
+from tests.support.measures import PROMPT, SMALL, step_error
+from tests.support.pipelines import NAMES, build, save_configuration
+
+
+@pytest.fixture(autouse=True)
+def once(monkeypatch):
+    monkeypatch.setattr(timing, "MOST_RUNS", 1)
+    monkeypatch.setattr(timing, "ITERATIONS", 1)
+
+
+def bench(*options):
+    return run("bench", "--device=cpu", "--steps=1", *options)
+
+
+@pytest.mark.parametrize("reading", READINGS)
+@pytest.mark.parametrize("name", [NAMES[0], NAMES[2]])
+def test_the_plain_version_is_the_independent_one(narrow, name, reading):
+    backbone, released = backbone_for(pipe := narrow(name, torch.float64)), reading == "released"
+    sampling = plan_sampling(backbone, **SMALL)
+    z = starting_noise(backbone, sampling, 1, 0, None)
+    case = timing.Case(backbone, PROMPT, sampling, Settings(0.005, 1, READINGS[reading]), z)
+    weights = plain.token_weights(pipe, PROMPT, released)
+    objective = plain.make_objective(pipe, PROMPT, z, weights, released, **vars(sampling))
+    expected, _ = plain.optimise(objective, z, 0.005, 1)
+    assert step_error(timing.Plain(case).whole(), expected, z) < 1e-5
+
+
+def test_the_prompt_has_twenty_tokens(narrow, mini):
+    for pipe in (narrow("sdxl"), mini):
+        assert backbone_for(pipe).clips[0].tokens(bench_run.PROMPT).valid.sum() == 20
+
+
+@pytest.mark.parametrize("name", ["sdxl-turbo", "sd3.5-medium"])
+def test_a_folder_of_configurations_is_enough(narrow, name, tmp_path):
+    save_configuration(narrow(name), tmp_path)
+    result = bench("--model", tmp_path, "--random-weights", "--size=64", "--json")
+    report = json.loads(result.stdout)
+    ours, other = report["ours"], report["plain"]
+    assert (result.exit_code, report["agreement"]["agree"], report["note"]) == (0, True, None)
+    assert (report["size"], report["weights"]) == (64, "random")
+    assert report["guidance_scale"] == {"sdxl-turbo": 0, "sd3.5-medium": 4.5}[name]
+    assert report["speedup"] == other["iteration_seconds"] / ours["iteration_seconds"]
+    assert ours["sampling_steps"] == ours["call_seconds"] / report["sampling_step"]["seconds"]
+    assert min(ours["peak_bytes"], other["peak_bytes"]) > 10**8
+
+
+def test_random_weights_have_the_true_shapes_and_shared_layers_the_true_depth(tmp_path):
+    save_configuration(pipe := build("sd3.5-medium"), tmp_path)
+    architecture, cpu = Architecture(str(tmp_path)), torch.device("cpu")
+    state = torch.get_rng_state()
+    whole, shared = (architecture.with_random_weights(torch.float16, cpu, s) for s in (False, True))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.get_default_dtype() == torch.float32
+    for part in ("transformer", "text_encoder_2", "text_encoder_3"):
+        true, built = (getattr(each, part).state_dict() for each in (pipe, whole))
+        assert {k: v.shape for k, v in built.items()} == {k: v.shape for k, v in true.items()}
+        assert {v.dtype for v in built.values()} == {torch.float16}
+    assert len(stack_of(shared.text_encoder_2)) == 3
+    assert weight_bytes(shared.text_encoder_2) < weight_bytes(whole.text_encoder_2)
+
+
+def test_the_table_names_its_case_and_compares_precisions():
+    result = bench("--model=mini-turbo", "--precisions")
+    text = " ".join(result.stdout.split())
+    for words in ("mini-turbo, its own weights, 64×64", "The two agree", "This is a miniature"):
+        assert words in text
+    assert text.count("has a cosine of 0.9") == 2
+
+
+def test_a_wrong_saving_fails_the_command(monkeypatch):
+    right = attention.guided_factors
+    monkeypatch.setattr(attention, "guided_factors", lambda q, k, s, b: right(q, k, 1.01 * s, b))
+    result = bench()
+    assert (result.exit_code, "DISAGREE" in result.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(("megabytes", "code"), [(12, 0), (5, 1)])
+def test_what_does_not_fit_is_not_run(monkeypatch, megabytes, code):
+    monkeypatch.setattr(bench_run, "free_bytes", lambda device: megabytes * 10**6)
+    result = bench("--json")
+    assert result.exit_code == code
+    if code:
+        assert "lower --size" in result.stderr
+        assert "Loading" not in result.stderr
+    else:
+        report = json.loads(result.stdout)
+        assert (report["speedup"], report["agreement"], report["plain"]["fits"]) == (
+            None,
+            None,
+            False,
+        )
+        assert report["ours"]["iteration_seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--size=60", "multiple of 8"),
+        ("--size=0", "from 8 to 8192"),
+        ("--steps=0", "steps must be"),
+        ("--reading=mine", "paper, released"),
+        ("--dtype=int8", "no dtype"),
+        ("--model=nowhere", "not a folder"),
+        ("--offload", "needs a GPU"),
+        ("--memory=24", "needs a CUDA device"),
+        ("--dry-run --memory=-1", "memory, in gigabytes"),
+        ("--dry-run --offload --compile", "cannot be compiled"),
+    ],
+)
+def test_bad_options(options, message):
+    result = bench(*options.split())
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr
+
+
+def test_a_folder_without_weights_or_with_a_file_missing_says_so(narrow, tmp_path):
+    save_configuration(narrow("sdxl"), tmp_path)
+    assert "--random-weights" in bench("--model", tmp_path, "--size=64").stderr
+    (tmp_path / "unet" / "config.json").unlink()
+    result = bench("--model", tmp_path, "--random-weights")
+    assert (result.exit_code, "config.json" in result.stderr) == (1, True)
