@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from figures.study import Study
 from figures.style import BLUE, GREY, sheet, show_image
 from oracle_repro.cli.common import quiet_libraries
+from oracle_repro.experiments.plan import Sample
 from oracle_repro.experiments.statistics import estimate
 from oracle_repro.metrics.accuracy import Accuracy
+from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.geneval import THRESHOLD, Spec
 from oracle_repro.metrics.registry import load_metric
 from oracle_repro.prompts.registry import load_prompts
@@ -30,6 +32,16 @@ def count_subjects(study: Study, keys: list[str], specs: list[Spec], detector: A
     return counts
 
 
+def subjects_shown(study: Study, metric: Metric, samples: list[Sample]) -> list[int]:
+    counts: list[int] = study.probe(
+        count_subjects,
+        keys=[sample.key for sample in samples],
+        specs=[sample.prompt.spec for sample in samples],
+        detector=[metric.name, metric.version, *metric.checkpoints()],
+    )
+    return counts
+
+
 def changes(before: list[int], after: list[int]) -> dict[str, Any]:
     """For each pair, whether Oracle took one of two subjects away, or brought a missing one."""
     a, b = np.array(before), np.array(after)
@@ -43,19 +55,8 @@ def measure(study: Study) -> dict[str, Any]:
     prompts = [p for p in load_prompts(study.setup.two_subjects) if p.category == "two_object"]
     prompts = prompts[:PROMPTS][: study.limit]
     plan = study.run(prompts, metrics=[study.setup.detector], seeds=SEEDS)
-    samples, metric = (
-        [list(line.samples()) for line in plan.lines],
-        plan.metric(study.setup.detector),
-    )
-    counts = [
-        study.probe(
-            count_subjects,
-            keys=[sample.key for sample in row],
-            specs=[sample.prompt.spec for sample in row],
-            detector=[metric.name, metric.version, *metric.checkpoints()],
-        )
-        for row in samples
-    ]
+    samples, metric = [list(n.samples()) for n in plan.lines], plan.metric(study.setup.detector)
+    counts = [subjects_shown(study, metric, row) for row in samples]
     found = changes(*counts)
     rates = {
         name: estimate([100.0 * hit.reshape(SEEDS, -1).T], (0, 100)) for name, hit in found.items()

@@ -1,0 +1,65 @@
+"""`python -m figures.future`: three tables in Markdown, and one figure."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from oracle_repro.cli.common import Device, plain_messages, prepare_folder, progress_bar
+from oracle_repro.errors import check_integer, choose
+
+SEEDS = {"mini-sdxl": 4, "mini-turbo": 12, "mini-sd3": 4}  # one step makes Turbo's images cheap
+
+
+def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def main(
+    model: Annotated[list[str] | None, Option(help="Default: all three miniatures.")] = None,
+    tuning: Annotated[bool, Option("--tuning", help="Use the prompts for choices.")] = False,
+    seeds: Annotated[int | None, Option(help="For quality; missing subjects get twice.")] = None,
+    limit: Annotated[int | None, Option(help="At most N prompts in a table.")] = None,
+    out: Annotated[Path, Option(help="For the PNG and PDF files.")] = Path("build/figures"),
+    store: Annotated[Path, Option(help="Shared with the tables.")] = Path("outputs/store"),
+    device: Device = None,
+) -> None:
+    """Compare the adaptive schedule and the balanced objective with every other method."""
+    with plain_messages(models=False):
+        from figures.future import missing, quality, schedule, show
+        from figures.study import Study
+        from figures.style import save
+        from oracle_repro.prompts.registry import load_prompts
+
+        repeats = {name: choose("miniature", name, SEEDS) for name in model or SEEDS}
+        if seeds is not None:
+            repeats = dict.fromkeys(repeats, check_integer("seeds", seeds, 1, 500))
+        prepare_folder(out)
+        prompts = load_prompts("shapes-tuning" if tuning else "shapes")
+        pairs = [prompt for prompt in prompts if prompt.spec and len(prompt.spec["include"]) == 2]
+        schedules, absences, points = [], [], {}
+        for name, count in repeats.items():
+            study = Study(name, store, device, limit, progress_bar)
+            points[name] = quality.measure(study, prompts[:limit], count)
+            absent = missing.measure(study, pairs[:limit], 2 * count)
+            absences += [[name, *row] for row in missing.rows(absent)]
+            texts = [prompt.text for prompt in prompts[:limit]]
+            schedules += [[name, *row] for row in schedule.rows(study, texts)]
+
+        gains = (
+            [name, label, f"{point.evaluations:.1f}", show(point.gain)]
+            for name, of_model in points.items()
+            for label, point in of_model.items()
+        )
+        typer.echo(markdown(["Model", *schedule.HEADER], schedules))
+        typer.echo(markdown(["Model", *missing.HEADER], absences))
+        typer.echo(markdown(["Model", "Method", "Evaluations", "Gain in accuracy"], gains))
+        save(quality.draw, points, out / "future")
+        typer.echo(out / "future.png")
+
+
+if __name__ == "__main__":
+    typer.run(main)
