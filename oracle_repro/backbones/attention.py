@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from oracle_repro.backbones.base import Backbone, Conditioning, Sampling
-from oracle_repro.backbones.compiling import call_compiled
+from oracle_repro.backbones.compiling import call_compiled, refuse_uncompilable
 from oracle_repro.backbones.inputs import as_texts
 from oracle_repro.backbones.subjects import find_subjects
 from oracle_repro.backbones.taps import TapReader, refuse_fused
@@ -95,6 +95,8 @@ class AttentionObjective:
         self.backbone, self.sampling, self.compile = backbone, sampling, compile
         self.sum_heads = settings.reading.sum_heads
         refuse_fused(backbone.denoiser)
+        if compile:
+            refuse_uncompilable(backbone.denoiser)
         self.taps = backbone.taps(settings.reading)
         self.subjects: list[list[int]] = [[] for _ in prompts]
         if settings.balanced:

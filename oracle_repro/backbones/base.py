@@ -37,11 +37,12 @@ class Defaults:
         """The schedule's settings, with the model's own in place of None."""
         own_eta, own_steps = self.eta, self.steps
         if check_flag("adaptive", adaptive):
-            # As far as §5.1's steps could go, for about half of their evaluations.
+            # As far as §5.1's steps could go, in fewer than half as many trials, or else in one.
             if max_angle is None:
                 max_angle = self.eta * self.steps
             own_steps = max(1, (self.steps - 1) // 2)
-            own_eta = check_max_angle(max_angle) / min(own_steps, 2)
+            lone = (own_steps if steps is None else steps) == 1
+            own_eta = check_max_angle(max_angle) / (1 if lone else 2)
         elif max_angle is not None:
             raise InputError("max_angle limits the adaptive schedule; set adaptive too.")
         return {

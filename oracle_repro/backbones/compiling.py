@@ -16,6 +16,13 @@ def compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return torch.compile(function, fullgraph=True, dynamic=False, mode="reduce-overhead")
 
 
+def refuse_uncompilable(denoiser: Any) -> None:
+    if any(hasattr(module, "_hf_hook") for module in denoiser.modules()):
+        raise UnsupportedPipelineError("compile=True cannot be combined with offloading.")
+    if denoiser.is_gradient_checkpointing:  # a checkpointed block cannot hand its taps out
+        raise UnsupportedPipelineError("compile=True cannot be combined with checkpointing.")
+
+
 def call_compiled(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
@@ -31,6 +38,5 @@ def call_compiled(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     except TorchDynamoException as error:
         reason = str(error).strip().partition("\n")[0]
         raise UnsupportedPipelineError(
-            f"This pipeline cannot be compiled ({reason}); turn off offloading if it is on, or "
-            "leave out compile=True."
+            f"This pipeline cannot be compiled ({reason}); leave out compile=True."
         ) from error

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 LAYER_WEIGHTS = (1.0, 1.5, 2.0)  # α of the shallow, middle and deep tap
+MEAN_SHARE = 0.1  # of a subject's mean attention, beside its peak
 
 
 def guided_attention(conditional: Tensor, unconditional: Tensor | float, scale: float) -> Tensor:
@@ -63,6 +64,8 @@ def total_attention(layers: Iterable[Tensor], sum_heads: bool) -> Tensor:
 
 def weakest_subject(layers: Iterable[Tensor]) -> Tensor:
     """The balanced objective, from what `attend` gives for a column a subject: the log of the
-    lowest peak of attention among them. The log keeps a faint one's gradient from underflowing."""
-    peaks = across_layers(paid.mean(dim=1).amax(dim=1) for paid in layers)
-    return peaks.amin(dim=1).clamp(min=torch.finfo(peaks.dtype).tiny).log()
+    lowest strength among them. The log keeps a faint one's gradient from underflowing."""
+    maps = (paid.mean(dim=1) for paid in layers)
+    # Under guidance a peak often saturates. The mean then still has a gradient.
+    strengths = across_layers(x.amax(dim=1) + MEAN_SHARE * x.mean(dim=1) for x in maps)
+    return strengths.amin(dim=1).clamp(min=torch.finfo(strengths.dtype).tiny).log()

@@ -53,6 +53,10 @@ def check_subjects(subjects: Any) -> None:
         raise InputError('subjects must be a list of words or positions, as ["cat", "dog"].')
 
 
+def count_named(entry: Any) -> int:
+    return len(entry) if isinstance(entry, list | tuple) else 1
+
+
 def check_max_angle(angle: float) -> float:
     return check_number("max_angle, in radians,", angle, 0, math.pi / 2)
 
@@ -78,6 +82,8 @@ class Settings:
         check_subjects(self.subjects)
         if not check_flag("balanced", self.balanced) and self.subjects is not None:
             raise InputError("subjects are for the balanced objective; set balanced too.")
+        if self.subjects is not None and sum(map(count_named, self.subjects)) < 2:
+            raise InputError("Balancing needs at least two subjects; name them, or name none.")
         if self.max_angle is not None:
             check_max_angle(self.max_angle)
             if self.update != "geodesic":
