@@ -74,24 +74,25 @@ def test_samples_that_stop_at_different_times_give_what_they_give_alone(narrow, 
         assert step_error(batch.latents[[i]], alone.latents, alone.initial) < 1e-4
 
 
-def peaks(pipe, texts, noise, z):
-    """Each token's peak of attention, from the whole maps."""
+def strengths(pipe, texts, noise, z):
+    """Each token's strength, from the whole maps."""
     with borrowed(backbone := backbone_for(pipe)):
         objective = AttentionObjective(backbone, texts, Sampling(**noise.sampling), noise.settings)
         maps = [x[..., -noise.token_weights.shape[1] :] for x in objective.attention(z)]
-    return sum(a * x.mean(dim=1).amax(dim=1) for a, x in zip([1, 1.5, 2], maps, strict=True))
+    layers = zip([1, 1.5, 2], (x.mean(dim=1) for x in maps), strict=True)
+    return sum(alpha * (x.amax(dim=1) + 0.1 * x.mean(dim=1)) for alpha, x in layers)
 
 
 @pytest.mark.parametrize("reading", ["paper", "released"])
 @pytest.mark.parametrize("name", [NAMES[0], NAMES[2]])
-def test_the_balanced_objective_is_the_weakest_peak_or_with_one_subject_eq_12(
+def test_the_balanced_objective_is_the_weakest_strength_or_with_one_subject_eq_12(
     narrow, name, reading
 ):
     texts = ["a cat and a dog", "a red kite", "a fox, a hen and an owl"]
     call = SMALL | {"seed": 0, "steps": 1, "reading": reading}
     noise = oracle_noise(narrow(name), texts, balanced=True, **call)
     assert noise.subjects == [["cat", "dog"], ["kite"], ["fox", "hen", "owl"]]
-    found = peaks(narrow(name), texts, noise, noise.initial)
+    found = strengths(narrow(name), texts, noise, noise.initial)
     weakest = torch.stack([found[0, [2, 5]].min(), found[2, [2, 5, 8]].min()])
     torch.testing.assert_close(noise.objective[0, [0, 2]].exp(), weakest, rtol=1e-4, atol=0)
     plain = oracle_noise(narrow(name), texts, **call)
@@ -108,11 +109,20 @@ def test_balancing_raises_the_weakest_subject_which_eq_12_often_lowers(mini):
             for text, p in zip(texts, PAIRS, strict=False)
         ]
         before, after = (
-            peaks(mini, texts, noise, z).gather(1, torch.tensor(ends)).amin(dim=1)
+            strengths(mini, texts, noise, z).gather(1, torch.tensor(ends)).amin(dim=1)
             for z in (noise.initial, noise.latents)
         )
         lowered[balanced] = int((after < before).sum())
     assert lowered[True] == 0 < lowered[False]
+
+
+def test_a_saturated_peak_still_has_a_gradient_that_is_not_rounding(minis):
+    call = {"seed": 46, "steps": 1, "balanced": True}  # here some heads attend to nothing else
+    single, double = (
+        oracle_noise(minis("mini-sdxl", dtype), "a cross below a circle", **call)
+        for dtype in (None, "float64")
+    )
+    assert step_error(single.latents, double.latents, double.initial) < 0.3  # at random, 1.4
 
 
 def test_subjects_can_be_named(mini):
@@ -143,6 +153,7 @@ def test_the_balanced_gradient_survives_float16(device):
         ({"adaptive": "no"}, "true or false"),
         ({"balanced": "no"}, "true or false"),
         ({"subjects": ["ring"]}, "set balanced too"),
+        *[({"balanced": True, "subjects": s}, "at least two") for s in ([], ["ring"], [["ring"]])],
         ({"balanced": True, "subjects": "ring"}, "must be a list"),
     ],
 )

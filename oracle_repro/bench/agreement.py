@@ -13,8 +13,13 @@ from oracle_repro.devices import DTYPES
 from oracle_repro.method.loop import value_and_gradient
 from oracle_repro.method.sphere import angle_between, tangent
 
-# The largest relative difference that is put down to rounding.
-TOLERANCES = {torch.float64: 1e-3, torch.float32: 1e-3, torch.float16: 0.1, torch.bfloat16: 0.3}
+# The largest relative differences that are put down to rounding. The objective is a long sum, in
+# which rounding cancels, so it is the sharpest check.
+EXACT = {"token_weights": 1e-3, "objective": 1e-5, "gradient": 1e-3}
+TOLERANCES = {
+    torch.float16: {"token_weights": 0.02, "objective": 1e-3, "gradient": 0.1},
+    torch.bfloat16: {"token_weights": 0.1, "objective": 5e-3, "gradient": 0.3},
+}
 
 
 def difference(ours: Tensor, plain: Tensor) -> float | None:
@@ -29,12 +34,12 @@ def agreement(case: Case, ours: Measured, plain: Measured) -> dict[str, Any]:
         "objective": difference(ours.value, plain.value),
         "gradient": difference(ours.gradient, plain.gradient),
     }
-    tolerance, start = TOLERANCES[case.backbone.dtype], case.z.cpu()
+    tolerances, start = TOLERANCES.get(case.backbone.dtype, EXACT), case.z.cpu()
     return checked | {
         # Shown, but not checked: the loop can amplify rounding.
         "latents": difference(ours.latents - start, plain.latents - start),
-        "tolerance": tolerance,
-        "agree": all(found is not None and found <= tolerance for found in checked.values()),
+        "tolerances": tolerances,
+        "agree": all(x is not None and x <= tolerances[name] for name, x in checked.items()),
     }
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,8 @@ class Architecture:
         self.source, self.folder = model.source, Path(model.source)
         with explain_damage(self.source):
             path = find_index(self.source, {"revision": model.revision})
-            index = json.loads(path.read_bytes())
+            if not isinstance(index := json.loads(path.read_bytes()), dict):
+                raise ValueError(f"its {INDEX} is not an object")
             self.family = family_of(str(index.get("_class_name")))
             if not self.folder.is_dir():
                 files = [INDEX, "*config.json"]
@@ -61,9 +63,9 @@ class Architecture:
                     self.source, revision=model.revision, allow_patterns=files
                 )
                 self.folder = Path(found)
-        self.options = {key: value for key, value in index.items() if not key.startswith("_")}
+        self.options = dict(index)
         # Each component's library and class. One that the model lacks has None for both.
-        self.parts = {k: self.options.pop(k) for k, v in index.items() if isinstance(v, list)}
+        self.parts = {k: self.options.pop(k) for k, v in index.items() if v and type(v) is list}
         self.encoders = [k for k, v in self.parts.items() if k.startswith("text_encoder") and v[0]]
         self.networks = [*self.encoders, self.family.denoiser_name, "vae"]
 
@@ -99,11 +101,12 @@ class Architecture:
         return encoder
 
     def pipeline(self, networks: dict[str, Any]) -> Any:
-        tokenizers = {k: v for k, v in stand_in_tokenizers().items() if k in self.parts}
-        parts = dict.fromkeys(self.parts) | tokenizers | networks
-        parts["scheduler"] = self.build("scheduler", torch.float32)
+        given = self.options | self.family.load_options | stand_in_tokenizers() | networks
+        given["scheduler"] = self.build("scheduler", torch.float32)
         kind = getattr(import_module("diffusers"), self.family.pipeline_class)
-        return kind(**self.options | self.family.load_options | parts)
+        required = (p for p in signature(kind).parameters.values() if p.default is p.empty)
+        names = {p.name for p in required} | (given.keys() & signature(kind).parameters)
+        return kind(**{name: given.get(name) for name in names})
 
     def network(self, part: str, dtype: torch.dtype, share_layers: bool) -> Any:
         shared = share_layers and part in self.encoders

@@ -58,11 +58,12 @@ def remarks(report: Report) -> Iterator[str]:
         if report["memory_bytes"] is not None and not report[name]["fits"]:
             yield f"{label} does not fit in {size(report['memory_bytes'])}, and was not run."
     if found := report["agreement"]:
-        shown = {k: "not finite" if v is None else f"{v:.1g}" for k, v in found.items()}
+        names = (*found["tolerances"], "latents")
+        shown = {name: "NaN" if found[name] is None else f"{found[name]:.1g}" for name in names}
         yield (
             f"The two {'agree' if found['agree'] else 'DISAGREE'}. They differ by "
             f"{shown['token_weights']} in the token weights, {shown['objective']} in the objective "
-            f"and {shown['gradient']} in its gradient, of {shown['tolerance']} allowed; and in the "
+            f"and {shown['gradient']} in its gradient, and in the "
             f"end by {shown['latents']} of the distance moved."
         )
     for name, cosine in (report["precisions"] or {}).items():

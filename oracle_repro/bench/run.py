@@ -10,7 +10,7 @@ import torch
 from oracle_repro.backbones import backbone_for
 from oracle_repro.backbones.base import Sampling
 from oracle_repro.backbones.inputs import plan_sampling, starting_noise
-from oracle_repro.backbones.loading import default_dtype, load_pipeline
+from oracle_repro.backbones.loading import default_dtype, explain_damage, load_pipeline
 from oracle_repro.backbones.models import find_model, note_for
 from oracle_repro.bench.agreement import agreement, precisions
 from oracle_repro.bench.architecture import Architecture
@@ -31,7 +31,8 @@ from oracle_repro.method.settings import MOST_STEPS, READINGS, Settings
 # Twenty tokens, both for CLIP and for the miniatures.
 PROMPT = "a photo of a red circle left of a blue square and a green triangle right of a yellow ring"
 # A full-size model on a CPU: more would outgrow 24 GB in float32, and take many minutes.
-CPU_SIDE, CPU_STEPS, FULL_SIZE_FLOP = 512, 2, 1e11
+CPU_SIDES, CPU_STEPS, FULL_SIZE_FLOP = (512, 256), 2, 1e11
+UNLIMITED = 10**18
 ADVICE = "lower --size, or on a GPU pass --offload"
 # Each is the plain version's figure over ours.
 RATIOS = {
@@ -87,28 +88,37 @@ class Benchmark:
             raise InputError(f"There are no weights in {folder}; pass --random-weights.")
         self.share_layers = self.on_cpu and options.random_weights
 
+    def count_at(self, skeleton: Skeleton, sampling: Sampling, memory: int) -> Report:
+        options, architecture = self.options, self.architecture
+        weights = architecture.weight_bytes(self.dtype, self.share_layers)
+        denoiser = weights[architecture.family.denoiser_name]
+        # Offloading can leave all the text encoders on the device, but none beside the denoiser.
+        encoders = sum(weights[name] for name in architecture.encoders)
+        resident = denoiser if options.offload else sum(weights.values())
+        room = UNLIMITED if options.compile else memory - resident  # a graph does not watch it
+        with explain_damage(architecture.source):
+            counts = skeleton.counts(PROMPT, sampling, READINGS[options.reading], room)
+        report: Report = {name: asdict(count) for name, count in counts.items()}
+        for name in ("ours", "plain"):
+            activations = counts[name].activation_bytes
+            needed = max(resident + activations, encoders)
+            if name == "ours" and options.precisions and self.dtype.itemsize == 2:
+                needed += denoiser + activations  # both are twice as large in float32
+            report[name] |= {"needed_bytes": needed, "fits": needed <= memory}
+        return report
+
     def count(self) -> tuple[Report, Sampling, Settings]:
         options, reading = self.options, READINGS[self.options.reading]
         self.say("Counting operations and memory")
-        skeleton = Skeleton(self.architecture, self.dtype)
-        side, defaults = skeleton.backbone.default_side, skeleton.backbone.defaults()
-        if options.size is not None or self.on_cpu:
-            side = min(side, CPU_SIDE) if options.size is None else options.size
-        sampling = plan_sampling(skeleton.backbone, height=side, width=side)
+        skeleton, memory = Skeleton(self.architecture, self.dtype), self.memory()
+        own, defaults = skeleton.backbone.default_side, skeleton.backbone.defaults()
+        sides = list(dict.fromkeys(min(own, most) for most in CPU_SIDES)) if self.on_cpu else [own]
+        for side in sides if options.size is None else [options.size]:
+            sampling = plan_sampling(skeleton.backbone, height=side, width=side)
+            if (report := self.count_at(skeleton, sampling, memory))["plain"]["fits"]:
+                break
 
-        weights = self.architecture.weight_bytes(self.dtype, self.share_layers)
-        denoiser = weights[self.architecture.family.denoiser_name]
-        # Offloading can leave all the text encoders on the device, but none beside the denoiser.
-        encoders = sum(weights[name] for name in self.architecture.encoders)
-        resident = denoiser if options.offload else sum(weights.values())
-        memory = self.memory()
-        counts = skeleton.counts(PROMPT, sampling, reading, memory - resident)
-        report: Report = {name: asdict(count) for name, count in counts.items()}
-        for name in ("ours", "plain"):
-            needed = max(resident + counts[name].activation_bytes, encoders)
-            report[name] |= {"needed_bytes": needed, "fits": needed <= memory}
-
-        slow = self.on_cpu and counts["plain"].flop > FULL_SIZE_FLOP
+        slow = self.on_cpu and report["plain"]["flop"] > FULL_SIZE_FLOP
         steps = options.steps or (min(defaults.steps, CPU_STEPS) if slow else defaults.steps)
         about = {
             "model": options.model,
@@ -128,7 +138,7 @@ class Benchmark:
 
     def memory(self) -> int:
         """What the run may take. A dry run has no limit but the one that it is given."""
-        free = 10**18 if self.options.dry_run else free_bytes(self.device)
+        free = UNLIMITED if self.options.dry_run else free_bytes(self.device)
         if self.on_cpu:  # a heap has gaps, and a process that outgrows the memory is killed
             return int(0.9 * free)
         return free if self.options.memory is None else min(free, int(self.options.memory * 1e9))
@@ -174,9 +184,10 @@ class Benchmark:
         if not self.options.dry_run:
             needed, memory = report["ours"]["needed_bytes"], report["memory_bytes"]
             if needed > memory:
+                advice = ADVICE + (", or leave out --precisions" if self.options.precisions else "")
                 raise OutOfMemoryError(
                     f"This needs {needed / 1e9:.1f} GB, and {memory / 1e9:.1f} GB are free; "
-                    f"{ADVICE}. --dry-run counts without that memory."
+                    f"{advice}. --dry-run counts without that memory."
                 )
             # Holding the rest of a larger GPU makes it behave as a smaller one would.
             spare = 0 if self.options.memory is None else free_bytes(self.device) - memory

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from oracle_repro.backbones.attention import AttentionObjective, weigh_tokens
@@ -106,8 +107,11 @@ def measure(version: Ours) -> Measured:
         "weighting_seconds": weighting,
         "iteration_seconds": iteration,
         "call_seconds": whole,
-        "peak_bytes": meter.peak_bytes,
     }
+    if version.compile:
+        torch.compiler.reset()  # a CUDA graph keeps its memory until then
+    if not (version.compile and meter.device.type == "cuda"):  # its replays are not metered
+        figures["peak_bytes"] = meter.peak_bytes
     return Measured(figures, weights.cpu(), value, gradient, latents.cpu())
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch._dynamo import graph_break
 from torch._dynamo.utils import counters
 
 from oracle_repro import UnsupportedPipelineError, oracle_noise
@@ -127,10 +128,17 @@ def test_one_graph_serves_every_prompt_and_each_reading_has_its_own(minis, trace
         assert counters["stats"]["unique_graphs"] == graphs
 
 
-def test_an_offloaded_model_is_not_compiled(traced):
-    pipe = build("sdxl")
-    pipe.enable_model_cpu_offload(device="cpu")
-    with pytest.raises(UnsupportedPipelineError, match="turn off offloading"):
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [
+        (lambda pipe: pipe.enable_model_cpu_offload(device="cpu"), "with offloading"),
+        (lambda pipe: pipe.unet.enable_gradient_checkpointing(), "with checkpointing"),
+        (lambda pipe: pipe.unet.register_forward_pre_hook(lambda *_: graph_break()), "leave out"),
+    ],
+)
+def test_what_cannot_be_compiled_is_refused(traced, setup, message):
+    setup(pipe := build("sdxl"))
+    with pytest.raises(UnsupportedPipelineError, match=message):
         oracle_noise(pipe, PROMPT, compile=True, **SMALL)
 
 
@@ -143,3 +151,4 @@ def test_cuda_graphs_replay_with_each_calls_own_text(keywords):
         expected = oracle_noise(pipe, prompt, seed=0, **SMALL | keywords)
         noise = oracle_noise(pipe, prompt, seed=0, compile=True, **SMALL | keywords)
         assert step_error(noise.latents, expected.latents, expected.initial) < 0.05
+    assert counters["inductor"]["cudagraph_skips"] == 0

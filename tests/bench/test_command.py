@@ -82,10 +82,12 @@ def test_the_table_names_its_case_and_compares_precisions():
     assert text.count("has a cosine of 0.9") == 2
 
 
-def test_a_wrong_saving_fails_the_command(monkeypatch):
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1.01), ("bfloat16", 1.15)])
+def test_a_wrong_saving_fails_the_command(monkeypatch, dtype, error):
+    assert bench("--model=mini-sd3", "--dtype", dtype).exit_code == 0
     right = attention.guided_factors
-    monkeypatch.setattr(attention, "guided_factors", lambda q, k, s, b: right(q, k, 1.01 * s, b))
-    result = bench()
+    monkeypatch.setattr(attention, "guided_factors", lambda q, k, s, b: right(q, k, error * s, b))
+    result = bench("--model=mini-sd3", "--dtype", dtype)
     assert (result.exit_code, "DISAGREE" in result.stdout) == (1, True)
 
 
@@ -134,3 +136,29 @@ def test_a_folder_without_weights_or_with_a_file_missing_says_so(narrow, tmp_pat
     (tmp_path / "unet" / "config.json").unlink()
     result = bench("--model", tmp_path, "--random-weights")
     assert (result.exit_code, "config.json" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("model_index.json", lambda x: x | {"made_by": "me"}, None),
+        ("model_index.json", lambda x: {k: v for k, v in x.items() if "_3" not in k}, None),
+        ("model_index.json", lambda x: [], "not an object"),
+        ("model_index.json", lambda x: x | {"vae": ["os", "system"]}, "no known class"),
+        ("transformer/config.json", lambda x: x | {"joint_attention_dim": 999}, "does not load"),
+    ],
+)
+def test_an_edited_configuration(minis, tmp_path, file, change, message):
+    save_configuration(minis("mini-sd3"), tmp_path)
+    (tmp_path / file).write_text(json.dumps(change(json.loads((tmp_path / file).read_text()))))
+    result = bench("--model", tmp_path, "--dry-run")
+    assert result.exit_code == (1 if message else 0)
+    assert (message or "Counting") in result.stderr
+
+
+def test_the_counts_allow_for_compiling_and_for_float32():
+    def needed(*options):
+        case = ("--model=mini-sd3", "--dtype=bfloat16", "--dry-run", "--memory=0", "--json")
+        return json.loads(bench(*case, *options).stdout)["ours"]["needed_bytes"]
+
+    assert needed() < min(needed("--compile"), needed("--precisions"))
