@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from importlib import import_module
 from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from torch import nn
 
 from oracle_repro.backbones import family_of
@@ -48,26 +49,32 @@ def weight_bytes(network: nn.Module) -> int:
     return sum(x.nbytes for x in (*network.parameters(), *network.buffers()))
 
 
+def read_object(path: Path) -> dict[str, Any]:
+    if not isinstance(entries := json.loads(path.read_bytes()), dict):
+        raise ValueError(f"its {path.name} is not an object")
+    return entries
+
+
 class Architecture:
     def __init__(self, name: str) -> None:
         model = find_model(name)
-        self.source, self.folder = model.source, Path(model.source)
+        self.source, self.revision = model.source, model.revision
         with explain_damage(self.source):
-            path = find_index(self.source, {"revision": model.revision})
-            if not isinstance(index := json.loads(path.read_bytes()), dict):
-                raise ValueError(f"its {INDEX} is not an object")
-            self.family = family_of(str(index.get("_class_name")))
-            if not self.folder.is_dir():
-                files = [INDEX, "*config.json"]
-                found = snapshot_download(
-                    self.source, revision=model.revision, allow_patterns=files
-                )
-                self.folder = Path(found)
+            index = read_object(find_index(self.source, {"revision": self.revision}))
+        self.family = family_of(str(index.get("_class_name")))
         self.options = dict(index)
         # Each component's library and class. One that the model lacks has None for both.
         self.parts = {k: self.options.pop(k) for k, v in index.items() if v and type(v) is list}
         self.encoders = [k for k, v in self.parts.items() if k.startswith("text_encoder") and v[0]]
         self.networks = [*self.encoders, self.family.denoiser_name, "vae"]
+        with explain_damage(self.source):
+            self.configs = {part: self.read(f"{part}/config.json") for part in self.networks}
+            self.configs["scheduler"] = self.read("scheduler/scheduler_config.json")
+
+    def read(self, file: str) -> dict[str, Any]:
+        if Path(self.source).is_dir():
+            return read_object(Path(self.source, file))
+        return read_object(Path(hf_hub_download(self.source, file, revision=self.revision)))
 
     def build(self, part: str, dtype: torch.dtype, **changes: int) -> Any:
         """On the default device. `changes` replace the entries that a text encoder has."""
@@ -76,14 +83,15 @@ class Architecture:
             known = library in ("diffusers", "transformers")
             if not (kind := known and getattr(import_module(library), str(name), None)):
                 raise ValueError(f"its {INDEX} names no known class for the {part}")
+            entries = self.configs[part]
             if part == "scheduler":
-                return kind.from_pretrained(self.folder, subfolder=part)
-            entries = json.loads((self.folder / part / "config.json").read_bytes())
+                return kind.from_config(entries)
             with building_in(dtype):
                 if library == "diffusers":
                     network = kind.from_config(entries)
                 else:
-                    config = kind.config_class.from_dict(entries | {"torch_dtype": None})
+                    config = kind.config_class.from_dict(deepcopy(entries))
+                    config.dtype = dtype  # or a part of CLIP would take that of the published file
                     config.update({k: v for k, v in changes.items() if hasattr(config, k)})
                     network = kind(config)
         for module in network.modules():  # SD3's table of positions ignores the default

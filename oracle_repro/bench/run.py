@@ -82,8 +82,8 @@ class Benchmark:
         self.architecture = Architecture(options.model)
         model, family = find_model(options.model), self.architecture.family
         self.dtype = check_dtype(options.dtype) or default_dtype(model, family, self.on_cpu)
-        folder = self.architecture.folder / family.denoiser_name
-        bare = Path(model.source).is_dir() and all(f.suffix == ".json" for f in folder.glob("*"))
+        folder = Path(model.source, family.denoiser_name)
+        bare = folder.is_dir() and all(f.suffix == ".json" for f in folder.glob("*"))
         if bare and not (options.random_weights or options.dry_run):
             raise InputError(f"There are no weights in {folder}; pass --random-weights.")
         self.share_layers = self.on_cpu and options.random_weights

@@ -72,6 +72,14 @@ def test_a_name_fetches_its_pinned_revision_and_draws(
     assert json.loads(record.read_text(encoding="utf-8"))["note"] is None
 
 
+def test_random_weights_fetch_the_configuration_alone(folders, tmp_path):
+    command = ["-m", "oracle_repro", "bench", "--model=sdxl", "--dry-run", "--size=64"]
+    with local_hub({"stabilityai/stable-diffusion-xl-base-1.0": folders["sdxl"]}) as hub:
+        run = with_hub(hub, tmp_path, *command)
+    assert run.returncode == 0, run.stderr
+    assert {(revision[:7], file[-5:]) for revision, file in hub.fetched} == {("4621659", ".json")}
+
+
 AHEAD = """
 import huggingface_hub.constants
 from oracle_repro.backbones.loading import download_pipeline, is_downloaded, load_pipeline

@@ -61,6 +61,8 @@ def test_a_folder_of_configurations_is_enough(narrow, name, tmp_path):
 
 def test_random_weights_have_the_true_shapes_and_shared_layers_the_true_depth(tmp_path):
     save_configuration(pipe := build("sd3.5-medium"), tmp_path)
+    pipe.text_encoder_2.config.dtype = torch.bfloat16  # a file's own dtype must not count
+    pipe.text_encoder_2.config.save_pretrained(tmp_path / "text_encoder_2")
     architecture, cpu = Architecture(str(tmp_path)), torch.device("cpu")
     state = torch.get_rng_state()
     whole, shared = (architecture.with_random_weights(torch.float16, cpu, s) for s in (False, True))
