@@ -15,8 +15,8 @@ from oracle_repro.backbones.models import find_model, note_for
 from oracle_repro.bench.agreement import agreement, precisions
 from oracle_repro.bench.architecture import Architecture
 from oracle_repro.bench.counting import Skeleton
-from oracle_repro.bench.timing import Case, Ours, Plain, measure, time_sampling_step
-from oracle_repro.devices import check_dtype, free_bytes, free_memory, pick_device
+from oracle_repro.bench.timing import Case, Ours, Plain, measure
+from oracle_repro.devices import check_dtype, free_bytes, pick_device
 from oracle_repro.errors import (
     InputError,
     OutOfMemoryError,
@@ -162,18 +162,14 @@ class Benchmark:
         case = Case(backbone, PROMPT, sampling, settings, z)
         report["note"] = note_for(backbone.pipe)
         # Ours goes first, because a process keeps much of the memory that it has once used.
-        self.say("Measuring ours")
-        measured = {"ours": (ours := measure(Ours(case, self.options.compile)))}
-        self.say("Measuring a step of sampling")
-        step = report["sampling_step"]["seconds"] = time_sampling_step(case, ours.token_weights)
+        versions = {"ours": Ours(case, self.options.compile)}
         if report["plain"]["fits"]:
-            self.say("Measuring the plain version")
-            free_memory()
-            measured["plain"] = measure(Plain(case))
-            report["agreement"] = agreement(case, ours, measured["plain"])
+            versions["plain"] = Plain(case)
+        measured, report["sampling_step"]["seconds"] = measure(case, versions, self.say)
         for name, version in measured.items():
             report[name] |= version.figures
-            report[name]["sampling_steps"] = version.figures["call_seconds"] / step
+        if "plain" in measured:
+            report["agreement"] = agreement(case, measured["ours"], measured["plain"])
         if self.options.precisions:
             self.say("Comparing precisions")
             report["precisions"] = precisions(case)

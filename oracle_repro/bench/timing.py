@@ -1,10 +1,11 @@
-"""Runs one version of the method, and measures its parts and the whole."""
+"""Runs the two versions of the method, and times their parts and the whole."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from oracle_repro.backbones.attention import AttentionObjective, weigh_tokens
@@ -19,8 +20,6 @@ from oracle_repro.oracle import oracle_noise
 
 ITERATIONS = 3  # the fewest that are timed
 MOST_RUNS, PATIENCE = 10, 5.0  # a part is run again until it has taken this many seconds
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,6 @@ class Ours:
 
     def weigh(self) -> Tensor:
         return weigh_tokens(self.case.backbone, [self.case.prompt], self.case.settings)
-
-    def objective(self, token_weights: Tensor) -> Objective:
-        return AttentionObjective(*self.call, self.compile)
 
     def whole(self) -> Tensor:
         case, settings = self.case, self.case.settings
@@ -81,41 +77,64 @@ class Plain(Ours):
         return z.to(case.backbone.dtype)
 
 
-def timed(meter: Meter, work: Callable[[], T], least: int = 1) -> tuple[T, float]:
-    """The result, and the seconds of the fastest run: warming up and other programs only add."""
-    seconds: list[float] = []
-    while len(seconds) < least or (len(seconds) < MOST_RUNS and sum(seconds) < PATIENCE):
-        started = meter.clock()
-        result = work()
-        seconds.append(meter.clock() - started)
-    return result, min(seconds)
+def timed(meter: Meter, *works: Callable[[], Any], least: int = 1) -> list[tuple[Any, float]]:
+    """Each one's result, and the seconds of its fastest run, since disturbances only add.
+
+    They take turns, so that all meet the same machine and the same state of its allocator.
+    """
+    best, spent = [(None, math.inf)] * len(works), 0.0
+    for run in range(max(least, MOST_RUNS)):
+        if run >= least and spent > PATIENCE:
+            break
+        for i, work in enumerate(works):
+            started, result = meter.clock(), work()
+            seconds = meter.clock() - started
+            best[i], spent = (result, min(seconds, best[i][1])), spent + seconds
+    return best
 
 
-def measure(version: Ours) -> Measured:
-    case = version.case
-    meter = Meter(case.backbone)
-    with borrowed(case.backbone):
-        weights, weighting = timed(meter, version.weigh)
-        objective = version.objective(weights)
-        # A compiled pass is compiled in its first run, and recorded as a CUDA graph in its second.
-        least = ITERATIONS + (5 if version.compile else 0)
-        found, iteration = timed(meter, lambda: value_and_gradient(objective, case.z), least)
-        value, gradient = (x.cpu() for x in found)
+def time_call(version: Ours) -> tuple[dict[str, Any], Tensor, Tensor]:
+    """The figures of the weighting and of the whole call, the token weights, and the result."""
+    backbone = version.case.backbone
+    meter, on_gpu = Meter(backbone), backbone.device.type != "cpu"
+    least = 3 if on_gpu or version.compile else 1  # their first runs load or make kernels
+    with borrowed(backbone):
+        [(weights, weighting)] = timed(meter, version.weigh, least=least)
     with meter.timing():
-        latents, whole = timed(meter, version.whole)
-    figures = {
-        "weighting_seconds": weighting,
-        "iteration_seconds": iteration,
-        "call_seconds": whole,
-    }
-    if version.compile:
-        torch.compiler.reset()  # a CUDA graph keeps its memory until then
-    if not (version.compile and meter.device.type == "cuda"):  # its replays are not metered
+        [(latents, whole)] = timed(meter, version.whole, least=least)
+    figures = {"weighting_seconds": weighting, "call_seconds": whole}
+    if not (version.compile and on_gpu):  # the replays of a CUDA graph are not metered
         figures["peak_bytes"] = meter.peak_bytes
-    return Measured(figures, weights.cpu(), value, gradient, latents.cpu())
+    return figures, weights, latents
 
 
-def time_sampling_step(case: Case, token_weights: Tensor) -> float:
+def measure(
+    case: Case, versions: dict[str, Ours], say: Callable[[str], object]
+) -> tuple[dict[str, Measured], float]:
+    """Each version, and the seconds of a step of sampling."""
+
+    def iterate(objective: Objective) -> list[Tensor]:
+        return [x.cpu() for x in value_and_gradient(objective, case.z)]
+
+    calls = {}
+    for name, version in versions.items():
+        say(f"Timing the whole call, {name}")
+        calls[name] = time_call(version)
+    say("Timing single iterations")
+    meter, ours = Meter(case.backbone), versions["ours"]
+    _, weights, _ = calls.get("plain", calls["ours"])
     with borrowed(case.backbone):
-        objective = Plain(case).objective(token_weights)
-        return timed(Meter(case.backbone), lambda: objective.denoise(case.z))[1]
+        network = Plain(case).objective(weights)
+        objectives: dict[str, Objective] = {
+            "ours": AttentionObjective(*ours.call, ours.compile),
+            "plain": network,
+        }
+        works = (partial(iterate, objectives[name]) for name in versions)
+        iterations = timed(meter, *works, least=ITERATIONS)
+        [(_, step)] = timed(meter, partial(network.denoise, case.z))
+    measured = {}
+    for name, ((value, gradient), seconds) in zip(versions, iterations, strict=True):
+        figures, weights, latents = calls[name]
+        figures |= {"iteration_seconds": seconds, "sampling_steps": figures["call_seconds"] / step}
+        measured[name] = Measured(figures, weights.cpu(), value, gradient, latents.cpu())
+    return measured, step
