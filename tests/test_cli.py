@@ -40,7 +40,7 @@ def test_generate_writes_what_the_python_interface_gives(mini, tmp_path):
 
 def test_each_ablation_gives_a_different_trace_and_overwrites_nothing(tmp_path):
     ablations = [name for name in METHODS if name.startswith("oracle")]
-    common = ["a red circle", "--num-inference-steps=2", "--out", tmp_path]
+    common = ["a red circle and a ring", "--num-inference-steps=2", "--out", tmp_path]
     runs = [generate(*common, "--method", method) for method in ablations]
     assert len({folder for _, folder, _ in runs}) == len(ablations)
     assert len({tuple(record["objective"]) for _, _, record in runs}) == len(ablations)

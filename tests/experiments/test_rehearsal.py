@@ -25,7 +25,8 @@ from tests.support.prompt_sets import use_made_up_sets
 
 BUDGETS = {
     "initno": {"rounds": 1, "iterations": 1, "final_iterations": 1},
-    "stable-noise": {"iterations": 1, "round_trip_steps": 1},
+    # At its own rate, one step would change Eq. 12 by no more than float32's last digit.
+    "stable-noise": {"iterations": 1, "round_trip_steps": 1, "learning_rate": 10_000},
     "reno": {"iterations": 2},
     "oracle": {"steps": 1},
     "oracle-conditional": {"steps": 1},
