@@ -73,9 +73,8 @@ class ClipEncoder:
         """This encoder's term of Eq. 4."""
 
         def embed(ids: Tensor) -> Tensor:
-            ids = ids[:, : tokens.end + 1].to(
-                device
-            )  # CLIP is causal, so the padding is not needed
+            # CLIP is causal, so the padding is not needed.
+            ids = ids[:, : tokens.end + 1].to(device)
             with sharing_prefixes(self.model, ids):
                 return self.embed(ids, tokens.end)
 

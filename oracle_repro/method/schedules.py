@@ -55,10 +55,10 @@ class Adaptive(Schedule):
     `max_angle` of its start, and stops when it has converged."""
 
     def __init__(self, z: Tensor, eta: float, max_angle: float) -> None:
-        super().__init__(z.clone())
+        super().__init__(z)
         self.start, self.max_angle = z, max_angle
         self.eta = z.new_full((len(z), 1), min(eta, max_angle))
-        self.best = z.clone()
+        self.best = z
         self.value = z.new_full((len(z),), -torch.inf)  # at `best`, as is the gradient
         self.gradient, self.heading = torch.zeros_like(z), torch.zeros_like(z)
         self.first_value: Tensor | None = None
