@@ -9,7 +9,7 @@ from scipy import stats
 
 from figures.study import Study
 from figures.style import BAND, BLUE, NAMES, ORANGE, sheet
-from oracle_repro.method.sphere import length
+from oracle_repro.methods.sphere import length
 from theory import DIMENSIONS
 from theory.annulus import typical_radii
 

@@ -12,12 +12,12 @@ from torch.nn import functional
 
 from figures.study import Study
 from figures.style import BLUE, GREY, sheet
-from oracle_repro.backbones import backbone_for
-from oracle_repro.backbones.attention import AttentionObjective
-from oracle_repro.backbones.base import Sampling
-from oracle_repro.backbones.borrow import borrowed
-from oracle_repro.method.objective import LAYER_WEIGHTS
-from oracle_repro.oracle import oracle_noise
+from oracle_repro.methods.oracle.attention import AttentionObjective
+from oracle_repro.methods.oracle.call import oracle_noise
+from oracle_repro.methods.oracle.objective import LAYER_WEIGHTS
+from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.families import model_for
+from oracle_repro.models.traits import Sampling
 
 ROWS = ("Gaussian", "Oracle")
 
@@ -35,11 +35,11 @@ def token_maps(layers: Iterable[Tensor], positions: int) -> Tensor:
 
 
 def attend(study: Study, text: str, seed: int) -> dict[str, Any]:
-    noise, backbone = oracle_noise(study.pipe, text, seed=seed), backbone_for(study.pipe)
-    tokens, weights = backbone.clips[0].labels(text), noise.token_weights[0]
+    noise, model = oracle_noise(study.pipe, text, seed=seed), model_for(study.pipe)
+    tokens, weights = model.text.lead.labels(text), noise.token_weights[0]
     words = slice(1, 1 + len(tokens))
-    with borrowed(backbone):
-        objective = AttentionObjective(backbone, [text], Sampling(**noise.sampling), noise.settings)
+    with borrowed(model):
+        objective = AttentionObjective(model, [text], Sampling(**noise.sampling), noise.settings)
         attention = (objective.attention(z.float()) for z in (noise.initial, noise.latents))
         maps = [token_maps(layers, len(weights))[words].tolist() for layers in attention]
     return {"tokens": tokens, "weights": weights[words].tolist(), "maps": maps}

@@ -11,25 +11,22 @@ from matplotlib.lines import Line2D
 
 from figures.study import Study
 from figures.style import BLUE, GREEN, GREY, ORANGE, sheet
-from oracle_repro.backbones.models import MINIATURE_NOTE
-from oracle_repro.baselines.registry import load_method
-from oracle_repro.experiments.definitions import (
-    GAIN,
+from oracle_repro.engine.cells import Place
+from oracle_repro.engine.columns import GAIN
+from oracle_repro.engine.experiment import NORM, OVERALL
+from oracle_repro.metrics.registry import METRICS
+from oracle_repro.models.traits import MINIATURE_NOTE
+from oracle_repro.output.pages import LABELS
+from oracle_repro.output.runs import read_runs
+from oracle_repro.paper.definitions import (
     MINI,
-    NORM,
-    OVERALL,
     PAPER,
-    Claim,
     Protocol,
     Table,
-    cell_names,
     load_table,
     table_numbers,
 )
-from oracle_repro.experiments.output.pages import LABELS
-from oracle_repro.experiments.runs import read_runs
-from oracle_repro.experiments.verdicts import NOT_COMPARABLE, stored_claims
-from oracle_repro.metrics.registry import METRICS
+from oracle_repro.paper.verdicts import NOT_COMPARABLE, stored_claims
 
 MEASURED: dict[str, Any] = {"label": "Measured", "marker": "o", "color": BLUE, "linestyle": ""}
 OPTIMISED = MEASURED | {"label": "Optimised", "marker": "s", "color": GREEN}
@@ -46,11 +43,11 @@ class Gain:
     optimised: bool
 
 
-Cells = dict[Claim, dict[str, Any]]
+Cells = dict[Place, dict[str, Any]]
 
 
 def shipped_cells(table: Table) -> Cells:
-    return {Claim(*name.split()): cell for name, cell in stored_claims(table.number).items()}
+    return {Place(*name.split()): cell for name, cell in stored_claims(table.number).items()}
 
 
 def cells_in_store(table: Table, study: Study) -> Cells:
@@ -58,11 +55,11 @@ def cells_in_store(table: Table, study: Study) -> Cells:
     wanted = {"table": table.number, "scale": PAPER, "reading": "paper"}
     runs = [run for run in read_runs(study.store) if wanted.items() <= run["key"].items()]
     cells = sorted((cell for run in runs for cell in run.get("cells", ())), key=itemgetter("n"))
-    found = {Claim(*itemgetter(*Claim._fields)(cell)): cell for cell in cells}
-    return {claim: found[claim] for claim in cell_names(table.protocols[PAPER]) if claim in found}
+    found = {Place(*itemgetter(*Place._fields)(cell)): cell for cell in cells}
+    return {claim: found[claim] for claim in table.protocols[PAPER].places() if claim in found}
 
 
-def row_label(table: Table, scale: str, claim: Claim, n: int) -> str:
+def row_label(table: Table, scale: str, claim: Place, n: int) -> str:
     protocol = table.protocols[scale]
     where = claim.model if scale == MINI else f"{claim.model}, {claim.prompts}"
     label = f"Table {table.number}, {where}, {protocol.rows[claim.method].label}"
@@ -78,7 +75,7 @@ def panel_title(protocol: Protocol, metric: str) -> str:
     return LABELS[metric] + ("\n(lower is better)" if is_distance else "")
 
 
-def papers_gain(table: Table, scale: str, claim: Claim, cell: dict[str, Any]) -> float | None:
+def papers_gain(table: Table, scale: str, claim: Place, cell: dict[str, Any]) -> float | None:
     if scale == MINI:  # of its metrics, only GenEval's categories are the paper's too
         model = table.protocols[MINI].stands_for[claim.model]
         claim = claim._replace(model=model, prompts=table.protocols[PAPER].prompts[0])
@@ -96,7 +93,7 @@ def gains_of(table: Table, scale: str, cells: Cells) -> Iterator[Gain]:
                 value=cell["value"],
                 interval=cell["interval"],
                 paper=papers_gain(table, scale, claim, cell),
-                optimised=metric in load_method(row.method, **row.settings).optimised(),
+                optimised=metric in row.on(claim.model).optimised(),
             )
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 from figures.study import Study
 from figures.style import BLUE, ORANGE, sheet
-from oracle_repro.method.loop import value_and_gradient
+from oracle_repro.methods.oracle.loop import value_and_gradient
 from theory.models import true_objective
 from theory.orthogonality import radial_cosine, random_cosine
 

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 from figures.study import Study
 from figures.style import BAND, BLUE, GREY, plain_log, sheet
-from oracle_repro.backbones import backbone_for
-from oracle_repro.method.loop import value_and_gradient
-from oracle_repro.method.sphere import geodesic_step
+from oracle_repro.methods.oracle.loop import value_and_gradient
+from oracle_repro.methods.sphere import geodesic_step
+from oracle_repro.models.families import model_for
 from theory.models import true_objective
 from theory.overshoot import expand, threshold
 
@@ -25,7 +25,7 @@ def step_out(
     """Each sample's gain in per cent at each angle, and its threshold by Eq. 31, if it has one."""
     gains, predicted = [], []
     # In half precision, rounding alone would make a small step lose.
-    torch.nn.Module.float(backbone_for(study.pipe).denoiser)
+    torch.nn.Module.float(model_for(study.pipe).denoiser)
     for batch, seed in study.in_batches(texts):
         with true_objective(study.pipe, batch, seed, **sampling) as (objective, z):
             value, g = value_and_gradient(objective, z)
@@ -42,7 +42,7 @@ def first_loss(gains: list[float]) -> float | None:
 
 def measure(study: Study, guidance_scale: float | None = None) -> dict[str, Any]:
     texts, side = [prompt.text for prompt in study.prompts(23)], study.setup.curvature_side
-    guidance = study.defaults.guidance_scale if guidance_scale is None else guidance_scale
+    guidance = study.traits.guidance_scale if guidance_scale is None else guidance_scale
     sampling = {"height": side, "width": side, "guidance_scale": guidance}
     data: dict[str, Any] = study.probe(step_out, texts=texts, angles=ANGLES, sampling=sampling)
     predicted, observed = data["predicted"], [first_loss(row) for row in data["gains"]]

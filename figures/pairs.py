@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
-from figures.study import Study
+from figures.study import PAIR, Study
 from figures.style import sheet, show_image
 from oracle_repro.prompts.prompt import Prompt
 
@@ -21,8 +21,8 @@ class Pairs:
 
 def pairs_of(study: Study, title: str, texts: tuple[str, ...]) -> Pairs:
     chosen = list(texts[: study.limit])
-    plan = study.run([Prompt(text) for text in chosen])
-    images = {plan.protocol.rows[line.row].label: list(study.images(line)) for line in plan.lines}
+    result = study.run([Prompt(text) for text in chosen])
+    images = {PAIR[arm.row].label: [s.image() for s in study.samples(arm)] for arm in result.arms}
     caption = (
         f"{len(chosen)} pairs, each from one seed; {study.settings}. Prompts and seeds were fixed "
         "before looking."

@@ -9,8 +9,8 @@ from scipy import stats
 
 from figures.study import Study
 from figures.style import BAND, SERIES, sheet
-from oracle_repro.method.loop import ascend
-from oracle_repro.method.sphere import UPDATES, angle_between, length
+from oracle_repro.methods.oracle.loop import ascend
+from oracle_repro.methods.sphere import UPDATES, angle_between, length
 from theory.annulus import typical_radii
 from theory.models import true_objective
 

@@ -8,11 +8,12 @@ from matplotlib.figure import Figure
 
 from figures.study import Study
 from figures.style import BLUE, GREY, ORANGE, sheet
-from oracle_repro.backbones.sdxl import BASE
-from oracle_repro.method.sphere import geodesic_step, length
+from oracle_repro.methods.oracle.method import Published
+from oracle_repro.methods.sphere import geodesic_step, length
 from theory import DIMENSIONS
 from theory.prior import mean_shift
 
+BASE = Published()
 SAMPLES, DIMENSION = 200, DIMENSIONS["sdxl"]
 
 

@@ -1,39 +1,42 @@
 """A figure's way to its data: the tables' engine and store, on one model."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL.Image import Image
 
 from figures.setups import SETUPS
-from oracle_repro.backbones.loading import load_pipeline
-from oracle_repro.backbones.models import MINIATURE_NOTE, MODELS, model_identity
-from oracle_repro.baselines.oracle import Oracle
-from oracle_repro.cli.common import quiet_libraries
+from oracle_repro.cli.common import quiet_libraries, say
 from oracle_repro.devices import free_memory
+from oracle_repro.engine.experiment import Experiment, Row
+from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.engine.run import Result, run
+from oracle_repro.engine.store import Store
+from oracle_repro.engine.store.samples import Stored
 from oracle_repro.errors import OracleError, check_integer, choose
-from oracle_repro.experiments import engine
-from oracle_repro.experiments.definitions import (
-    GAUSSIAN,
-    MINI,
-    NORM,
-    OBJECTIVE_GAIN,
-    ORACLE,
-    Row,
-    load_table,
-)
-from oracle_repro.experiments.plan import Line, Options, Plan, make_plan
-from oracle_repro.experiments.store import Store
-from oracle_repro.experiments.workers import Progress, silently
+from oracle_repro.fingerprint import fingerprint, of_code
+from oracle_repro.methods.base import Gauge
+from oracle_repro.methods.oracle.method import published
+from oracle_repro.models.catalogue import MODELS, model_identity
+from oracle_repro.models.loading import load_pipeline
+from oracle_repro.paper.definitions import GAUSSIAN, ORACLE, load_table
+from oracle_repro.paper.selection import table_device
+from oracle_repro.progress import Progress, silently
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.registry import load_prompts
 
-PAIR = {GAUSSIAN: Row("Gaussian", GAUSSIAN), ORACLE: Row("Oracle", ORACLE)}
-PROBE_VERSION = 1  # raised when a probe's code changes what it measures
+PAIR = {
+    GAUSSIAN: Row(label="Gaussian", method=GAUSSIAN),
+    ORACLE: Row(label="Oracle", method=ORACLE),
+}
+PROBES = [Path(__file__).parents[1] / name for name in ("figures", "theory")]  # their own code
+
+
+def to_key(argument: Any) -> Any:
+    is_samples = isinstance(argument, list) and all(isinstance(x, Stored) for x in argument)
+    return [sample.id for sample in argument] if is_samples else argument
 
 
 class Study:
@@ -48,26 +51,28 @@ class Study:
         self.model, self.setup = model, choose("model", model, SETUPS)
         self.store, self.device_name, self.progress = Store(store), device, progress
         self.limit = None if limit is None else check_integer("limit", limit, 2, 10**9)
-        self.defaults = MODELS[model].defaults
+        traits = MODELS[model].traits
+        assert traits
+        self.traits, self.published = traits, published(traits)
         self.protocol = load_table(self.setup.table).protocols[self.setup.scale]
 
     @cached_property
     def device(self) -> torch.device:
-        return engine.table_device(self.setup.scale, self.device_name, "leave out --model")
+        return table_device(self.setup.scale, self.device_name, "leave out --model")
 
     def prompts(self, most: int) -> list[Prompt]:
         return load_prompts(self.setup.prompts)[:most][: self.limit]
 
     @property
     def guidance(self) -> str:
-        return f"guidance {self.defaults.guidance_scale:g}"
+        return f"guidance {self.traits.guidance_scale:g}"
 
     @property
     def settings(self) -> str:
-        return f"η = {self.defaults.eta:g}, N = {self.defaults.steps}, {self.guidance}"
+        return f"η = {self.published.eta:g}, N = {self.published.steps}, {self.guidance}"
 
     def caption(self, text: str) -> str:
-        return f"{self.model}; {text} " + (MINIATURE_NOTE if self.setup.scale == MINI else "")
+        return f"{self.model}; {text} " + (self.traits.note or "")
 
     def run(
         self,
@@ -76,25 +81,31 @@ class Study:
         metrics: Sequence[str] = (),
         seeds: int = 1,
         number: int | None = None,
-    ) -> Plan:
-        """Fill the store as for a table with these rows, so that the two share what they can."""
-        table, scale = load_table(number or self.setup.table), self.setup.scale
-        columns = {name: name for name in (*metrics, "saturation", OBJECTIVE_GAIN, NORM)}
-        protocol = replace(table.protocols[scale], rows=rows, columns=columns, seeds=seeds)
-        options = Options(models=[self.model], store=self.store.root)
-        table = replace(table, protocols={scale: protocol})
-        plan = make_plan(table, scale, options, self.device, {"figure": prompts})
+        gauges: Sequence[Gauge] = (),
+    ) -> Result:
+        """The model is sampled as in a table, so that the two share what they can."""
+        protocol = load_table(number or self.setup.table).protocols[self.setup.scale]
+        experiment = Experiment(
+            models={self.model: protocol.models[self.model]},
+            prompts={"figure": prompts},
+            rows=rows,
+            metrics=list(metrics),
+            gauges=list(gauges),
+            seeds=seeds,
+            batch_size=protocol.batch_size,
+        )
         self.release()
-        if losses := engine.fill_store(plan, self.quietly).losses:
+        result = run(Plan(experiment, self.device, Store(self.store.root)), self.quietly, say=say)
+        if losses := result.work.losses:
             raise OracleError(f"A figure needs all its samples, and this failed: {losses[0]}")
-        return plan
+        return result
 
     def quietly(self, items: Any, total: int, task: str) -> Any:
         quiet_libraries()  # only now, since a warm store needs none of them imported
         return self.progress(items, total, task)
 
-    def images(self, line: Line) -> Iterator[Image]:
-        return (self.store.image(sample.key) for sample in line.samples())
+    def samples(self, arm: Arm) -> list[Stored]:
+        return [stored for _, stored in arm.stored() if stored]
 
     @cached_property
     def pipe(self) -> Any:
@@ -108,18 +119,19 @@ class Study:
             free_memory()
 
     def probe(self, function: Callable[..., Any], **arguments: Any) -> Any:
-        """`function(study, **arguments)` as JSON, computed once and then read from the store."""
+        """`function(study, **arguments)` as JSON, read from the store until any code changes."""
         dtype = self.protocol.models[self.model].dtype
         fields = {
             "probe": f"{function.__module__}.{function.__name__}",
-            "version": [PROBE_VERSION, Oracle().version_in(dtype)],
+            "code": [fingerprint(), of_code(*PROBES)],
             "model": model_identity(self.model),
             "dtype": dtype,
-            "defaults": asdict(self.defaults),
-            "arguments": arguments,
+            "arguments": {name: to_key(value) for name, value in arguments.items()},
         }
-        if (record := self.store.read_note("probes", fields)) is None:
-            record = self.store.write_note("probes", fields, result=function(self, **arguments))
+        if (record := self.store.note("probes", fields)) is None:
+            record = self.store.write_note(
+                "probes", fields, {"result": function(self, **arguments)}
+            )
         return record["result"]
 
     def in_batches(self, texts: list[str]) -> Iterator[tuple[list[str], int]]:

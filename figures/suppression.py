@@ -9,35 +9,36 @@ from matplotlib.figure import Figure
 from figures.study import Study
 from figures.style import BLUE, GREY, sheet, show_image
 from oracle_repro.cli.common import quiet_libraries
-from oracle_repro.experiments.plan import Sample
-from oracle_repro.experiments.statistics import estimate
+from oracle_repro.engine.statistics import estimate
+from oracle_repro.engine.store.samples import Stored
+from oracle_repro.fingerprint import fingerprint
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.base import Metric
-from oracle_repro.metrics.geneval import THRESHOLD, Spec
+from oracle_repro.metrics.geneval import THRESHOLD
 from oracle_repro.metrics.registry import load_metric
 from oracle_repro.prompts.registry import load_prompts
 
 PROMPTS, SEEDS = 20, 6
 
 
-def count_subjects(study: Study, keys: list[str], specs: list[Spec], detector: Any) -> list[int]:
+def count_subjects(study: Study, samples: list[Stored], detector: Any) -> list[int]:
     """How many of its prompt's two subjects each stored image shows."""
     quiet_libraries()
     metric = load_metric(study.setup.detector, device=study.device)
     assert isinstance(metric, Accuracy)
     counts = []
-    for key, spec in zip(keys, specs, strict=True):
-        seen = {d.label for d in metric.detect(study.store.image(key), spec) if d.score > THRESHOLD}
+    for sample in samples:
+        spec = metric.spec(sample.prompt)
+        seen = {d.label for d in metric.detect(sample.image(), spec) if d.score > THRESHOLD}
         counts.append(sum(wanted["class"] in seen for wanted in spec["include"]))
     return counts
 
 
-def subjects_shown(study: Study, metric: Metric, samples: list[Sample]) -> list[int]:
+def subjects_shown(study: Study, metric: Metric, samples: list[Stored]) -> list[int]:
     counts: list[int] = study.probe(
         count_subjects,
-        keys=[sample.key for sample in samples],
-        specs=[sample.prompt.spec for sample in samples],
-        detector=[metric.name, metric.version, *metric.checkpoints()],
+        samples=samples,
+        detector=[*metric.checkpoints(), fingerprint(sources=metric.sources)],
     )
     return counts
 
@@ -54,8 +55,11 @@ def changes(before: list[int], after: list[int]) -> dict[str, Any]:
 def measure(study: Study) -> dict[str, Any]:
     prompts = [p for p in load_prompts(study.setup.two_subjects) if p.category == "two_object"]
     prompts = prompts[:PROMPTS][: study.limit]
-    plan = study.run(prompts, metrics=[study.setup.detector], seeds=SEEDS)
-    samples, metric = [list(n.samples()) for n in plan.lines], plan.metric(study.setup.detector)
+    result = study.run(prompts, metrics=[study.setup.detector], seeds=SEEDS)
+    samples, metric = (
+        list(map(study.samples, result.arms)),
+        result.plan.metric(study.setup.detector),
+    )
     counts = [subjects_shown(study, metric, row) for row in samples]
     found = changes(*counts)
     rates = {
@@ -71,7 +75,7 @@ def measure(study: Study) -> dict[str, Any]:
     )
     return {
         "text": case[0].prompt.text if case else "No pair lost a subject.",
-        "images": [study.store.image(sample.key) for sample in case],
+        "images": [sample.image() for sample in case],
         "rates": rates,
         "caption": study.caption(caption),
     }

@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 from figures import overshoot
 from figures.study import PAIR, Study
 from figures.style import BAND, GREY, SERIES, plain_log, sheet
-from oracle_repro.experiments.cells import make_cells
-from oracle_repro.experiments.definitions import GAIN, GAUSSIAN, LEVEL, NORM, OBJECTIVE_GAIN, Row
-from oracle_repro.experiments.output.pages import LABELS
+from oracle_repro.engine.columns import GAIN, LEVEL
+from oracle_repro.engine.experiment import NORM, Row
+from oracle_repro.methods.oracle.method import ObjectiveGain
+from oracle_repro.output.pages import LABELS
+from oracle_repro.paper.definitions import GAUSSIAN, OBJECTIVE_GAIN
 
 # As in Table 6, each keeps the one before it. Its single step is N = 1 here.
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -29,13 +31,16 @@ SWEEPS: dict[str, list[tuple[float, float]]] = {
 
 def measure(study: Study) -> dict[str, Any]:
     rows = {GAUSSIAN: PAIR[GAUSSIAN]} | {
-        f"{label} {eta} {steps}": Row(label, "oracle", settings | {"eta": eta, "steps": steps})
+        f"{label} {eta} {steps}": Row(
+            label=label, method="oracle", settings=settings | {"eta": eta, "steps": steps}
+        )
         for label, settings in VARIANTS.items()
         for eta, steps in SWEEPS["eta"] + SWEEPS["steps"]
     }
     prompts, quality = study.prompts(study.setup.count), study.setup.quality
-    plan = study.run(prompts, rows, [quality], number=study.setup.sweep_table)
-    cells = {(c.kind, c.method, c.metric): c for c in make_cells(plan, study.store)[0]}
+    metrics, table = [quality, "saturation"], study.setup.sweep_table
+    result = study.run(prompts, rows, metrics, number=table, gauges=[ObjectiveGain()])
+    cells = {(c.kind, c.method, c.metric): c for c in result.cells}
     kinds = {OBJECTIVE_GAIN: LEVEL, quality: GAIN, NORM: GAIN, "saturation": GAIN}
     curves = {
         (metric, sweep, label): [cells[kind, f"{label} {e} {n}", metric] for e, n in points]
@@ -43,7 +48,7 @@ def measure(study: Study) -> dict[str, Any]:
         for sweep, points in SWEEPS.items()
         for label in VARIANTS
     }
-    limits = overshoot.measure(study, plan.lines[0].setup.guidance_scale)
+    limits = overshoot.measure(study, result.arms[0].setup.guidance_scale)
     caption = (
         f"{len(prompts)} pairs a point, without guidance; bars are 95% intervals. Thresholds are "
         f"for one step. {limits['summary']} The vertical lines are the medians of those."

@@ -7,21 +7,22 @@ from matplotlib.figure import Figure
 
 from figures.study import Study
 from figures.style import BLUE, GREEN, GREY, ORANGE, sheet
-from oracle_repro.backbones import backbone_for
-from oracle_repro.backbones.attention import weigh_tokens
-from oracle_repro.backbones.borrow import borrowed
-from oracle_repro.method.settings import Settings
+from oracle_repro.methods.oracle.settings import Reading, Settings
+from oracle_repro.methods.oracle.weighting import encoder_impact, weigh_tokens
+from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.families import model_for
 
 
 def lesions(study: Study, text: str) -> dict[str, Any]:
-    backbone = backbone_for(study.pipe)
-    tokens = backbone.clips[0].labels(text)
+    model = model_for(study.pipe)
+    tokens = model.text.lead.labels(text)
     words = slice(1, 1 + len(tokens))
-    with borrowed(backbone):
+    with borrowed(model):
         impacts = [
-            c.impact(c.tokens(text), backbone.device)[words].tolist() for c in backbone.clips
+            encoder_impact(c, c.tokens(text), model.device, Reading())[words].tolist()
+            for c in model.text.encoders
         ]
-        weights = weigh_tokens(backbone, [text], Settings(0, 0))[0, words].tolist()
+        weights = weigh_tokens(model, [text], Settings())[0, words].tolist()
     return {"tokens": tokens, "impacts": impacts, "weights": weights}
 
 

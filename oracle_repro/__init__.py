@@ -1,5 +1,6 @@
 """A reproduction of "Oracle Noise" (arXiv 2604.23540) for stock diffusers pipelines."""
 
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -18,15 +19,17 @@ from oracle_repro.errors import (
 )
 
 if TYPE_CHECKING:
-    from oracle_repro.backbones.loading import load_pipeline
-    from oracle_repro.baselines.prepare import prepare_noise
-    from oracle_repro.baselines.registry import load_method
-    from oracle_repro.method.settings import Reading
+    from oracle_repro.methods.oracle.call import oracle_noise
+    from oracle_repro.methods.oracle.method import OracleNoise
+    from oracle_repro.methods.oracle.settings import Reading
+    from oracle_repro.methods.prepare import prepare_noise
+    from oracle_repro.methods.registry import load_method
     from oracle_repro.metrics.registry import load_metric
-    from oracle_repro.oracle import OracleNoise, oracle_noise
+    from oracle_repro.models.loading import load_pipeline
     from oracle_repro.prompts.registry import load_prompts
 
 __version__ = "0.1.0"
+IMPORTED = time.time()  # a source file that is newer than this may not be the code that runs
 
 __all__ = [
     "DetectorWarning",
@@ -52,14 +55,14 @@ __all__ = [
 
 # Imported on first use, so that `oracle-repro --help` does not wait for torch.
 _LAZY = {
-    "OracleNoise": "oracle",
-    "Reading": "method.settings",
-    "load_method": "baselines.registry",
-    "prepare_noise": "baselines.prepare",
+    "OracleNoise": "methods.oracle.method",
+    "Reading": "methods.oracle.settings",
+    "load_method": "methods.registry",
+    "prepare_noise": "methods.prepare",
     "load_metric": "metrics.registry",
-    "load_pipeline": "backbones.loading",
+    "load_pipeline": "models.loading",
     "load_prompts": "prompts.registry",
-    "oracle_noise": "oracle",
+    "oracle_noise": "methods.oracle.call",
 }
 
 

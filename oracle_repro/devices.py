@@ -23,10 +23,12 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     return probe.device
 
 
+def dtype_name(dtype: str | torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def check_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
-    if dtype is None:
-        return None
-    return choose("dtype", str(dtype).removeprefix("torch."), DTYPES)
+    return None if dtype is None else choose("dtype", dtype_name(dtype), DTYPES)
 
 
 def free_memory() -> None:
@@ -51,8 +53,13 @@ def weight_bytes(*parts: object) -> int:
     )
 
 
+def size(count: float) -> str:
+    """Of so many bytes."""
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
 def check_room(device: torch.device, needed: int) -> None:
     if needed > (free := free_bytes(device)):
         raise OutOfMemoryError(
-            f"The weights take {needed / 1e9:.1f} GB, and {device} has {free / 1e9:.1f} GB free."
+            f"The weights take {size(needed)}, and {device} has {size(free)} free."
         )

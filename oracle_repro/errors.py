@@ -1,9 +1,11 @@
 """What the package raises. Each message says what to do."""
 
+import inspect
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -38,6 +40,10 @@ class StoreError(OracleError, OSError):
     """The store of results cannot be written, or is from a newer version."""
 
 
+class ReadOnlyStoreError(StoreError):
+    """The store can be read, but this user or this mount may not write in it."""
+
+
 class MissingExtraError(OracleError, ImportError):
     """A package of the `metrics` extra is not installed."""
 
@@ -70,22 +76,18 @@ class DetectorWarning(UserWarning):
     """A detector found almost nothing, so its score may measure the detector, not the images."""
 
 
+def warn(message: str, category: type[Warning]) -> None:
+    """At the user's own line, however deep in the package this is called."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("oracle_repro."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
 def check_integer(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
     return int(value)
-
-
-def check_number(name: str, value: Any, low: float, high: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
-        raise InputError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
-    return float(value)
-
-
-def check_flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):  # the word "False" would count as true
-        raise InputError(f"{name} must be true or false, not {value!r}.")
-    return value
 
 
 def choose(what: str, name: Any, options: Mapping[str, T]) -> T:

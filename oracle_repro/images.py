@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +16,19 @@ from oracle_repro.errors import InputError
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic")
 LONGEST_SIDE = 8192
 MOST_ELONGATION = 32  # scorers enlarge the shorter side, and the longer one with it
+
+
+Box = Sequence[float]  # left, top, right, bottom; y points down
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One object as a detector reports it, before any threshold."""
+
+    label: str
+    score: float
+    box: Box
+    color: str | None = None
 
 
 def fault(image: Image) -> str | None:

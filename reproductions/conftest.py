@@ -8,13 +8,14 @@ from rich.console import Console
 
 from oracle_repro import OracleError
 from oracle_repro.cli.common import quiet_libraries, terminal_display
-from oracle_repro.experiments import engine, runs
-from oracle_repro.experiments.definitions import MINI, PAPER, cell_names, load_table, table_numbers
-from oracle_repro.experiments.output.formats import print_page
-from oracle_repro.experiments.output.pages import result_page
-from oracle_repro.experiments.plan import Options, select
-from oracle_repro.experiments.store import DEFAULT_STORE
-from oracle_repro.experiments.workers import silently
+from oracle_repro.engine.store import DEFAULT_STORE
+from oracle_repro.output import runs
+from oracle_repro.output.formats import print_page
+from oracle_repro.output.pages import result_page
+from oracle_repro.paper.definitions import MINI, PAPER, load_table, table_numbers
+from oracle_repro.paper.results import conclude, record
+from oracle_repro.paper.selection import Options, select
+from oracle_repro.progress import silently
 from oracle_repro.reproduce import Display, run_table
 from tests.support.marks import wants_gpu
 
@@ -58,7 +59,7 @@ def collect_claims(config):
                 # Other prompts are no claim of the table, but still get their measured verdict.
                 claims += [
                     (table, scale, claim)
-                    for claim in cell_names(protocol)
+                    for claim in protocol.places()
                     if claim in checked
                     or (claim.prompts not in own and claim._replace(prompts=own[0]) in checked)
                 ]
@@ -123,8 +124,8 @@ def measure(pytestconfig, tmp_path_factory):
                 replace(display, progress=silently) if is_worker else display,
             )
         if pytestconfig.option.record:
-            engine.record(result)
-            runs.note_result(result := engine.conclude(result.plan, result.work), result.plan)
+            record(result)
+            runs.note_result(result := conclude(result.plan, result), result.plan)
         with (console := Console()).capture() as text:
             print_page(result_page(result), console)
         pytestconfig.stash[PAGES][f"{scale} {table.number}"] = text.get()

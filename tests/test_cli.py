@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from oracle_repro import oracle_noise
-from oracle_repro.baselines.registry import METHODS
+from oracle_repro.methods.registry import METHODS
 from oracle_repro.miniature import WEIGHTS
 from tests.support.commands import python, run
 

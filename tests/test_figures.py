@@ -24,9 +24,9 @@ from figures import study as study_module
 from figures.study import Study
 from figures.style import save
 from oracle_repro import load_metric, oracle_noise
-from oracle_repro.experiments.definitions import load_table, table_numbers
-from oracle_repro.experiments.plan import Options, seeds_for
-from oracle_repro.method.loop import value_and_gradient
+from oracle_repro.engine.plan import Options, seeds_for
+from oracle_repro.methods.oracle.loop import value_and_gradient
+from oracle_repro.paper.definitions import load_table, table_numbers
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.reproduce import run_table
 from theory import DIMENSIONS

@@ -14,11 +14,11 @@ from oracle_repro import (
     oracle_noise,
     prepare_noise,
 )
-from oracle_repro.backbones import backbone_for
-from oracle_repro.backbones.attention import AttentionObjective
-from oracle_repro.backbones.base import Sampling
-from oracle_repro.backbones.borrow import borrowed
-from oracle_repro.baselines.oracle import Oracle
+from oracle_repro.methods.oracle.attention import AttentionObjective
+from oracle_repro.methods.oracle.method import Oracle
+from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.families import model_for
+from oracle_repro.models.traits import Sampling
 from tests.support.measures import SMALL, angle, step_error
 from tests.support.pipelines import NAMES, build
 
@@ -76,8 +76,8 @@ def test_samples_that_stop_at_different_times_give_what_they_give_alone(narrow, 
 
 def strengths(pipe, texts, noise, z):
     """Each token's strength, from the whole maps."""
-    with borrowed(backbone := backbone_for(pipe)):
-        objective = AttentionObjective(backbone, texts, Sampling(**noise.sampling), noise.settings)
+    with borrowed(model := model_for(pipe)):
+        objective = AttentionObjective(model, texts, Sampling(**noise.sampling), noise.settings)
         maps = [x[..., -noise.token_weights.shape[1] :] for x in objective.attention(z)]
     layers = zip([1, 1.5, 2], (x.mean(dim=1) for x in maps), strict=True)
     return sum(alpha * (x.amax(dim=1) + 0.1 * x.mean(dim=1)) for alpha, x in layers)

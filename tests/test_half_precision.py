@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from oracle_repro import UnmovedWarning, load_pipeline, oracle_noise, precision, prepare_noise
-from oracle_repro.backbones.taps import Tap
+from oracle_repro.models.taps import Tap
 from tests.support.marks import CPU_AND_CUDA
 
 PROMPTS = ["a red circle and a blue square", "three yellow rings", "a white cross"]

@@ -8,7 +8,7 @@ import torch
 from torch._dynamo import eval_frame
 
 from oracle_repro import load_pipeline, load_prompts, oracle_noise, prepare_noise
-from oracle_repro.backbones import backbone_for
+from oracle_repro.models.families import model_for
 
 TEXTS = [prompt.text for prompt in load_prompts("shapes")[::15]]
 
@@ -27,7 +27,7 @@ def test_threads_get_the_serial_results(minis, names):
     with ThreadPoolExecutor(4) as pool:
         assert all(map(torch.equal, pool.map(call, range(len(TEXTS))), serial))
     assert (eval_frame._stance.stance, warnings.filters) == ("default", filters)
-    assert all(w.requires_grad for w in backbone_for(minis(names[0])).denoiser.parameters())
+    assert all(w.requires_grad for w in model_for(minis(names[0])).denoiser.parameters())
 
 
 @pytest.mark.parametrize("name", ["mini-sdxl", "mini-sd3"])
@@ -47,7 +47,7 @@ def test_another_thread_can_sample_in_the_middle_of_a_call(name, part):
                 seen.append(pool.submit(sample).result())
 
     image, expected = sample(), prepare_noise(pipe, TEXTS[0], seed=0, steps=2)
-    network = backbone_for(pipe).denoiser if part == "denoiser" else pipe.text_encoder
+    network = model_for(pipe).denoiser if part == "denoiser" else pipe.text_encoder
     network.register_forward_pre_hook(interrupt)
     noise = prepare_noise(pipe, TEXTS[0], seed=0, steps=2)
     torch.testing.assert_close(seen[1], image)
@@ -61,4 +61,4 @@ def test_a_call_never_uses_the_shared_tokenizer_but_sees_its_changes():
     oracle_noise(pipe, "a ring", steps=0)
     assert pipe.tokenizer.backend_tokenizer.padding["length"] == 9
     pipe.tokenizer.add_tokens(["<thing>"])
-    assert backbone_for(pipe).clips[0].labels("a <thing>") == ["a", "<thing>"]
+    assert model_for(pipe).text.lead.labels("a <thing>") == ["a", "<thing>"]

@@ -1,6 +1,6 @@
 """The paper's theorems as small functions. `tests/theory` holds the package's own code to them.
 
-Latents and gradients are (batch, D) rows, as in `oracle_repro.method.sphere`.
+Latents and gradients are (batch, D) rows, as in `oracle_repro.methods.sphere`.
 """
 
 # Channels × height × width of each model's latent at its default image size.

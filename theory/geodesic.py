@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from oracle_repro.method.sphere import direction, length, tangent
+from oracle_repro.methods.sphere import direction, length, tangent
 
 
 def drift_bound(steps: int, dtype: torch.dtype) -> float:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from oracle_repro.method.loop import Objective
-from oracle_repro.method.sphere import direction
+from oracle_repro.methods.oracle.loop import Objective
+from oracle_repro.methods.sphere import direction
 
 
 def radial_cosine(z: Tensor, g: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from oracle_repro.method.loop import Objective
-from oracle_repro.method.sphere import direction, geodesic_step, length, tangent
+from oracle_repro.methods.oracle.loop import Objective
+from oracle_repro.methods.sphere import direction, geodesic_step, length, tangent
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The adaptive schedule and the balanced objective, measured on the miniatures."""
 
-from oracle_repro.experiments.statistics import Estimate
+from oracle_repro.engine.statistics import Estimate
 
 
 def show(found: Estimate, digits: int = 1) -> str:

@@ -50,13 +50,13 @@ def main(
             schedules += [[name, *row] for row in schedule.rows(study, texts)]
 
         gains = (
-            [name, label, f"{point.evaluations:.1f}", show(point.gain)]
+            [name, label, f"{point.runs:.2f}", show(point.gain)]
             for name, of_model in points.items()
             for label, point in of_model.items()
         )
         typer.echo(markdown(["Model", *schedule.HEADER], schedules))
         typer.echo(markdown(["Model", *missing.HEADER], absences))
-        typer.echo(markdown(["Model", "Method", "Evaluations", "Gain in accuracy"], gains))
+        typer.echo(markdown(["Model", "Method", "Runs", "Gain in accuracy"], gains))
         save(quality.draw, points, out / "future")
         typer.echo(out / "future.png")
 

@@ -5,8 +5,9 @@ import numpy as np
 from figures.future import show
 from figures.study import PAIR, Study
 from figures.suppression import subjects_shown
-from oracle_repro.experiments.definitions import GAUSSIAN, Row
-from oracle_repro.experiments.statistics import Scores, estimate
+from oracle_repro.engine.experiment import Row
+from oracle_repro.engine.statistics import Scores, estimate
+from oracle_repro.paper.definitions import GAUSSIAN
 from oracle_repro.prompts.prompt import Prompt
 
 HEADER = ["Steps", "Gaussian", "Oracle", "Balanced", "Oracle − Gaussian", "Balanced − Oracle"]
@@ -17,13 +18,13 @@ METHODS = ("oracle", "oracle-balanced")
 def measure(study: Study, prompts: list[Prompt], seeds: int) -> dict[str, Scores]:
     """For each row, 100 where a subject is missing and else 0, as (prompts, seeds)."""
     rows = {GAUSSIAN: PAIR[GAUSSIAN]} | {
-        f"{method} {label}": Row(method, method, settings)
+        f"{method} {label}": Row(label=method, method=method, settings=settings)
         for label, settings in STEPS.items()
         for method in METHODS
     }
-    plan = study.run(prompts, rows, [study.setup.detector], seeds)
-    metric = plan.metric(study.setup.detector)
-    shown = {n.row: np.array(subjects_shown(study, metric, list(n.samples()))) for n in plan.lines}
+    result = study.run(prompts, rows, [study.setup.detector], seeds)
+    metric = result.plan.metric(study.setup.detector)
+    shown = {n.row: np.array(subjects_shown(study, metric, study.samples(n))) for n in result.arms}
     return {row: np.where(n < 2, 100.0, 0).reshape(seeds, -1).T for row, n in shown.items()}
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from figures.future import show
 from figures.study import Study
-from oracle_repro.baselines.oracle import Extended
-from oracle_repro.baselines.prepare import prepare_noise
-from oracle_repro.experiments.statistics import estimate
-from oracle_repro.method.sphere import angle_between
+from oracle_repro.engine.statistics import estimate
+from oracle_repro.methods.oracle.method import Oracle
+from oracle_repro.methods.prepare import prepare_noise
+from oracle_repro.methods.sphere import angle_between
 
 HEADER = [
     "Schedule",
@@ -30,7 +30,7 @@ TOO_LONG: dict[str, Any] = {"eta": 0.6, "steps": 10}
 def turn(study: Study, texts: list[str], keywords: dict[str, Any]) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {"gain": [], "angle": [], "falls": [], "evaluations": []}
     for batch, seed in study.in_batches(texts):
-        noise = prepare_noise(study.pipe, batch, Extended(**keywords), seed=seed)
+        noise = prepare_noise(study.pipe, batch, Oracle(**keywords), seed=seed)
         found["evaluations"] += [sum(noise.cost.evaluations.values()) / len(batch)] * len(batch)
         found["gain"] += [100 * (trace[-1] / trace[0] - 1) for trace in noise.traces]
         found["falls"] += [trace != sorted(trace) for trace in noise.traces]

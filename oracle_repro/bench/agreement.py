@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from oracle_repro.backbones.attention import AttentionObjective
-from oracle_repro.backbones.borrow import borrowed
 from oracle_repro.bench.timing import Case, Measured, Ours
 from oracle_repro.devices import DTYPES
-from oracle_repro.method.loop import value_and_gradient
-from oracle_repro.method.sphere import angle_between, tangent
+from oracle_repro.methods.oracle.attention import AttentionObjective
+from oracle_repro.methods.oracle.loop import value_and_gradient
+from oracle_repro.methods.sphere import angle_between, tangent
+from oracle_repro.models.borrow import borrowed
 
 # The largest relative differences that are put down to rounding. The objective is a long sum, in
 # which rounding cancels, so it is the sharpest check.
@@ -34,7 +34,7 @@ def agreement(case: Case, ours: Measured, plain: Measured) -> dict[str, Any]:
         "objective": difference(ours.value, plain.value),
         "gradient": difference(ours.gradient, plain.gradient),
     }
-    tolerances, start = TOLERANCES.get(case.backbone.dtype, EXACT), case.z.cpu()
+    tolerances, start = TOLERANCES.get(case.model.dtype, EXACT), case.z.cpu()
     return checked | {
         # Shown, but not checked: the loop can amplify rounding.
         "latents": difference(ours.latents - start, plain.latents - start),
@@ -50,8 +50,8 @@ def precisions(case: Case) -> dict[str, float | None]:
     """
     steps = {}
     for name in ("float32", "float16", "bfloat16"):  # each loses more digits than the one before
-        nn.Module.to(case.backbone.denoiser, DTYPES[name])
-        with borrowed(case.backbone):
+        nn.Module.to(case.model.denoiser, DTYPES[name])
+        with borrowed(case.model):
             objective = AttentionObjective(*Ours(case).call)
             gradient = value_and_gradient(objective, z := case.z.float())[1]
         steps[name] = tangent(z.cpu().double().flatten(1), gradient.cpu().double().flatten(1))

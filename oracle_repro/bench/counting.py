@@ -7,18 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
-
-from oracle_repro.backbones.attention import AttentionObjective
-from oracle_repro.backbones.base import Backbone, Sampling
-from oracle_repro.backbones.borrow import borrowed
-from oracle_repro.bench.architecture import HOLLOW, Architecture
-from oracle_repro.bench.plain import PlainObjective
-from oracle_repro.method.loop import value_and_gradient
-from oracle_repro.method.settings import Reading, Settings
 
 aten = torch.ops.aten
 # PyTorch has formulas for the GPU's fused attention, but not for the CPU's, which does the same.
@@ -71,35 +63,3 @@ class Tally(TorchDispatchMode):
         with self:
             work()
         return Count(self.flop, self.peak)
-
-
-class Skeleton:
-    """The true denoiser without values. Text has to have values, which hollow encoders give."""
-
-    def __init__(self, architecture: Architecture, dtype: torch.dtype) -> None:
-        self.mode = FakeTensorMode(allow_non_fake_inputs=True)
-        networks = {
-            p: architecture.build(p, torch.float32, **HOLLOW) for p in architecture.encoders
-        }
-        with self.mode:
-            for part in (architecture.family.denoiser_name, "vae"):
-                networks[part] = architecture.build(part, dtype)
-        self.backbone: Backbone = architecture.family(architecture.pipeline(networks))
-
-    def counts(
-        self, prompt: str, sampling: Sampling, reading: Reading, room: int
-    ) -> dict[str, Count]:
-        """Of the first iteration, and of a step of sampling, with `room` bytes for activations."""
-        backbone, tally = self.backbone, Tally()
-        backbone.free_bytes = lambda device: room - tally.bytes
-        call = (backbone, [prompt], sampling, Settings(0, 0, reading))
-        with borrowed(backbone):
-            ours = AttentionObjective(*call)
-            plain = PlainObjective(*call, ours.token_weights)
-            with self.mode:
-                z = torch.empty(1, *backbone.latent_shape(sampling.height, sampling.width))
-                return {
-                    "ours": tally.count(lambda: value_and_gradient(ours, z)),
-                    "plain": Tally().count(lambda: value_and_gradient(plain, z)),
-                    "sampling_step": Tally().count(lambda: plain.denoise(z)),
-                }

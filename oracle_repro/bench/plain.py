@@ -8,20 +8,22 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor, nn
 
-from oracle_repro.backbones.attention import encode_branches, first_input
-from oracle_repro.backbones.base import Backbone, Sampling
-from oracle_repro.backbones.taps import TapReader
-from oracle_repro.backbones.text import ClipEncoder, Tokens
-from oracle_repro.method.objective import guided_attention, weighted_attention
-from oracle_repro.method.settings import Settings
-from oracle_repro.method.token_weights import impact
+from oracle_repro.methods.oracle.attention import encode_branches, first_input, taps_for
+from oracle_repro.methods.oracle.objective import guided_attention, weighted_attention
+from oracle_repro.methods.oracle.settings import Reading, Settings
+from oracle_repro.methods.oracle.token_weights import impact
+from oracle_repro.models.base import Model
+from oracle_repro.models.taps import TapReader
+from oracle_repro.models.text import Encoder, Tokens
+from oracle_repro.models.traits import Sampling
 
 
-def one_at_a_time(clip: ClipEncoder, tokens: Tokens, device: torch.device) -> Tensor:
+def one_at_a_time(clip: Encoder, tokens: Tokens, device: torch.device, reading: Reading) -> Tensor:
     """An encoder's term of Eq. 4, with one call at full length for each lesion."""
 
     def embed(ids: Tensor) -> Tensor:
-        return torch.cat([clip.embed(row[None].to(device), tokens.end) for row in ids])
+        rows = ids[:, None].to(device)
+        return torch.cat([clip.embed(row, tokens.end, reading.own_pooling) for row in rows])
 
     return impact(embed, tokens.ids, tokens.valid, clip.tokenizer.pad_token_id)
 
@@ -29,22 +31,22 @@ def one_at_a_time(clip: ClipEncoder, tokens: Tokens, device: torch.device) -> Te
 class PlainObjective:
     def __init__(
         self,
-        backbone: Backbone,
+        model: Model,
         prompts: list[str],
         sampling: Sampling,
         settings: Settings,
         token_weights: Tensor,
     ) -> None:
-        self.backbone, self.sampling, self.reading = backbone, sampling, settings.reading
-        self.token_weights, self.taps = token_weights, backbone.taps(settings.reading)
-        texts, self.scale = encode_branches(backbone, prompts, sampling, settings)
-        self.branches, self.text = len(texts), backbone.join(texts)
-        self.timestep, self.input_scale = first_input(backbone, sampling, settings.reading)
+        self.model, self.sampling, self.reading = model, sampling, settings.choices
+        self.token_weights, self.taps = token_weights, taps_for(model, self.reading)
+        texts, self.scale = encode_branches(model, prompts, sampling, settings)
+        self.branches, self.text = len(texts), model.join(texts)
+        self.timestep, self.input_scale = first_input(model, sampling, self.reading)
 
     def denoise(self, z: Tensor) -> Tensor:
         """This is also all that the network does in one step of sampling."""
-        x = torch.cat([(z * self.input_scale).to(self.backbone.dtype)] * self.branches)
-        return self.backbone.denoise(x, self.timestep, self.text, self.sampling)
+        x = torch.cat([(z * self.input_scale).to(self.model.dtype)] * self.branches)
+        return self.model.denoise(x, self.timestep, self.text, self.sampling)
 
     def __call__(self, z: Tensor) -> Tensor:
         outputs: dict[nn.Module, Tensor] = {}

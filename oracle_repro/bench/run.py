@@ -1,33 +1,28 @@
 """The benchmark: count first, refuse what cannot fit, and then measure."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 
-from oracle_repro.backbones import backbone_for
-from oracle_repro.backbones.base import Sampling
-from oracle_repro.backbones.files import explain_damage
-from oracle_repro.backbones.inputs import plan_sampling, starting_noise
-from oracle_repro.backbones.loading import default_dtype, load_pipeline
-from oracle_repro.backbones.models import find_model, note_for
 from oracle_repro.bench.agreement import agreement, precisions
-from oracle_repro.bench.architecture import Architecture
-from oracle_repro.bench.counting import Skeleton
+from oracle_repro.bench.architecture import Architecture, Skeleton
 from oracle_repro.bench.timing import Case, Ours, Plain, measure
-from oracle_repro.devices import check_dtype, free_bytes, pick_device
-from oracle_repro.errors import (
-    InputError,
-    OutOfMemoryError,
-    check_integer,
-    check_number,
-    choose,
-    explain_out_of_memory,
-)
-from oracle_repro.experiments.provenance import environment
-from oracle_repro.method.settings import MOST_STEPS, READINGS, Settings
+from oracle_repro.checks import Checked, one_of
+from oracle_repro.devices import check_dtype, dtype_name, free_bytes, pick_device
+from oracle_repro.engine.provenance import environment
+from oracle_repro.errors import InputError, OutOfMemoryError, explain_out_of_memory
+from oracle_repro.methods.oracle.method import published
+from oracle_repro.methods.oracle.settings import MOST_STEPS, READINGS, Settings
+from oracle_repro.models.catalogue import find_model
+from oracle_repro.models.families import model_for
+from oracle_repro.models.files import explain_damage
+from oracle_repro.models.inputs import plan_sampling, starting_noise
+from oracle_repro.models.loading import default_dtype, load_pipeline
+from oracle_repro.models.traits import Sampling
 
 # Twenty tokens, both for CLIP and for the miniatures.
 PROMPT = "a photo of a red circle left of a blue square and a green triangle right of a yellow ring"
@@ -47,27 +42,21 @@ RATIOS = {
 Report = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Checked):
     model: str = "mini-sdxl"
     random_weights: bool = False
     size: int | None = None
-    steps: int | None = None
-    reading: str = "paper"
+    steps: int | None = Field(default=None, ge=1, le=MOST_STEPS)
+    reading: Annotated[str, one_of("reading", READINGS)] = "paper"
     device: str | None = None
     dtype: str | None = None
     offload: bool = False
-    memory: float | None = None  # gigabytes
+    memory: float | None = Field(default=None, ge=0, le=10**6)  # gigabytes
     compile: bool = False
     precisions: bool = False
     dry_run: bool = False
 
-    def __post_init__(self) -> None:
-        choose("reading", self.reading, READINGS)
-        if self.steps is not None:
-            check_integer("steps", self.steps, 1, MOST_STEPS)
-        if self.memory is not None:
-            check_number("memory, in gigabytes,", self.memory, 0, 10**6)
+    def model_post_init(self, _: Any) -> None:
         if self.compile and self.offload:
             raise InputError("An offloaded model cannot be compiled; give --compile or --offload.")
 
@@ -98,7 +87,7 @@ class Benchmark:
         resident = denoiser if options.offload else sum(weights.values())
         room = UNLIMITED if options.compile else memory - resident  # a graph does not watch it
         with explain_damage(architecture.source):
-            counts = skeleton.counts(PROMPT, sampling, READINGS[options.reading], room)
+            counts = skeleton.counts(PROMPT, sampling, options.reading, room)
         report: Report = {name: asdict(count) for name, count in counts.items()}
         for name in ("ours", "plain"):
             activations = counts[name].activation_bytes
@@ -109,13 +98,13 @@ class Benchmark:
         return report
 
     def count(self) -> tuple[Report, Sampling, Settings]:
-        options, reading = self.options, READINGS[self.options.reading]
+        options = self.options
         self.say("Counting operations and memory")
         skeleton, memory = Skeleton(self.architecture, self.dtype), self.memory()
-        own, defaults = skeleton.backbone.default_side, skeleton.backbone.defaults()
+        own, defaults = skeleton.model.default_side, published(skeleton.model.traits)
         sides = list(dict.fromkeys(min(own, most) for most in CPU_SIDES)) if self.on_cpu else [own]
         for side in sides if options.size is None else [options.size]:
-            sampling = plan_sampling(skeleton.backbone, height=side, width=side)
+            sampling = plan_sampling(skeleton.model, height=side, width=side)
             if (report := self.count_at(skeleton, sampling, memory))["plain"]["fits"]:
                 break
 
@@ -128,14 +117,18 @@ class Benchmark:
             "steps": steps,
             "guidance_scale": sampling.guidance_scale,
             "reading": options.reading,
-            "dtype": str(self.dtype).removeprefix("torch."),
+            "dtype": dtype_name(self.dtype),
             "offload": options.offload,
             "compile": options.compile,
             "memory_bytes": None if options.dry_run and options.memory is None else memory,
             "environment": environment(self.device),
             "note": None,
         }
-        return about | report, sampling, Settings(defaults.eta, steps, reading)
+        return (
+            about | report,
+            sampling,
+            Settings(eta=defaults.eta, steps=steps, reading=options.reading),
+        )
 
     def memory(self) -> int:
         """What the run may take. A dry run has no limit but the one that it is given."""
@@ -158,10 +151,10 @@ class Benchmark:
         return pipe
 
     def measure(self, report: Report, sampling: Sampling, settings: Settings) -> None:
-        backbone = backbone_for(self.load())
-        z = starting_noise(backbone, sampling, 1, 0, None)
-        case = Case(backbone, PROMPT, sampling, settings, z)
-        report["note"] = note_for(backbone.pipe)
+        model = model_for(self.load())
+        z = starting_noise(model, sampling, [0])
+        case = Case(model, PROMPT, sampling, settings, z)
+        report["note"] = model.traits.note
         # Ours goes first, because a process keeps much of the memory that it has once used.
         versions = {"ours": Ours(case, self.options.compile)}
         if report["plain"]["fits"]:

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from oracle_repro.backbones.attention import AttentionObjective, weigh_tokens
-from oracle_repro.backbones.base import Backbone, Sampling
-from oracle_repro.backbones.borrow import borrowed
-from oracle_repro.baselines.cost import Meter
 from oracle_repro.bench.plain import PlainObjective, one_at_a_time
-from oracle_repro.method.loop import Objective, ascend, value_and_gradient
-from oracle_repro.method.settings import Settings
-from oracle_repro.method.sphere import geodesic_step
-from oracle_repro.oracle import oracle_noise
+from oracle_repro.methods.oracle.attention import AttentionObjective
+from oracle_repro.methods.oracle.call import oracle_noise
+from oracle_repro.methods.oracle.loop import Objective, ascend, value_and_gradient
+from oracle_repro.methods.oracle.settings import Settings
+from oracle_repro.methods.oracle.weighting import weigh_tokens
+from oracle_repro.methods.sphere import geodesic_step
+from oracle_repro.models.base import Model
+from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.cost import Meter
+from oracle_repro.models.traits import Sampling
 
 ITERATIONS = 3  # the fewest that are timed
 MOST_RUNS, PATIENCE = 10, 5.0  # a part is run again until it has taken this many seconds
@@ -24,7 +26,7 @@ MOST_RUNS, PATIENCE = 10, 5.0  # a part is run again until it has taken this man
 
 @dataclass(frozen=True)
 class Case:
-    backbone: Backbone
+    model: Model
     prompt: str
     sampling: Sampling
     settings: Settings
@@ -43,38 +45,38 @@ class Measured:
 class Ours:
     def __init__(self, case: Case, compile: bool = False) -> None:
         self.case, self.compile = case, compile
-        self.call = (case.backbone, [case.prompt], case.sampling, case.settings)
+        self.call = (case.model, [case.prompt], case.sampling, case.settings)
 
     def weigh(self) -> Tensor:
-        return weigh_tokens(self.case.backbone, [self.case.prompt], self.case.settings)
+        return weigh_tokens(self.case.model, [self.case.prompt], self.case.settings)
 
     def whole(self) -> Tensor:
         case, settings = self.case, self.case.settings
         return oracle_noise(
-            case.backbone.pipe,
+            case.model.pipe,
             case.prompt,
             latents=case.z,
             steps=settings.steps,
             reading=settings.reading,
             compile=self.compile,
-            **asdict(case.sampling),
+            **dict(case.sampling),
         ).latents
 
 
 class Plain(Ours):
     def weigh(self) -> Tensor:
         case = self.case
-        return weigh_tokens(case.backbone, [case.prompt], case.settings, one_at_a_time)
+        return weigh_tokens(case.model, [case.prompt], case.settings, one_at_a_time)
 
     def objective(self, token_weights: Tensor) -> PlainObjective:
         return PlainObjective(*self.call, token_weights)
 
     def whole(self) -> Tensor:
         case, settings = self.case, self.case.settings
-        with borrowed(case.backbone):
+        with borrowed(case.model):
             objective = self.objective(self.weigh())
-            z, _ = ascend(objective, case.z, geodesic_step, settings.eta, settings.steps)
-        return z.to(case.backbone.dtype)
+            z, _ = ascend(objective, case.z, geodesic_step, settings.eta or 0, settings.steps or 0)
+        return z.to(case.model.dtype)
 
 
 def timed(meter: Meter, *works: Callable[[], Any], least: int = 1) -> list[tuple[Any, float]]:
@@ -95,10 +97,10 @@ def timed(meter: Meter, *works: Callable[[], Any], least: int = 1) -> list[tuple
 
 def time_call(version: Ours) -> tuple[dict[str, Any], Tensor, Tensor]:
     """The figures of the weighting and of the whole call, the token weights, and the result."""
-    backbone = version.case.backbone
-    meter, on_gpu = Meter(backbone), backbone.device.type != "cpu"
+    model = version.case.model
+    meter, on_gpu = Meter(model), model.device.type != "cpu"
     least = 3 if on_gpu or version.compile else 1  # their first runs load or make kernels
-    with borrowed(backbone):
+    with borrowed(model):
         [(weights, weighting)] = timed(meter, version.weigh, least=least)
     with meter.timing():
         [(latents, whole)] = timed(meter, version.whole, least=least)
@@ -121,9 +123,9 @@ def measure(
         say(f"Timing the whole call, {name}")
         calls[name] = time_call(version)
     say("Timing single iterations")
-    meter, ours = Meter(case.backbone), versions["ours"]
+    meter, ours = Meter(case.model), versions["ours"]
     _, weights, _ = calls.get("plain", calls["ours"])
-    with borrowed(case.backbone):
+    with borrowed(case.model):
         network = Plain(case).objective(weights)
         objectives: dict[str, Objective] = {
             "ours": AttentionObjective(*ours.call, ours.compile),

@@ -87,14 +87,14 @@ def prepare_folder(path: Path) -> None:
 
 def say(line: str, err: bool = True) -> None:
     """One line, at once, in which a prompt cannot steer the terminal."""
-    from oracle_repro.experiments.output.formats import visible
+    from oracle_repro.output.formats import visible
 
     print(visible(line), file=sys.stderr if err else sys.stdout, flush=True)
 
 
 def terminal_display() -> "Display":
     """All that a run shows on its way goes to standard error."""
-    from oracle_repro.experiments.output.formats import print_page
+    from oracle_repro.output.formats import print_page
     from oracle_repro.reproduce import Display
 
     return Display(say, partial(print_page, console=Console(stderr=True)), progress_bar)

@@ -31,7 +31,8 @@ def generate(
         str,
         Option(
             help="oracle, an ablation such as oracle-uniform, oracle-adaptive, oracle-balanced, "
-            "initno, stable-noise, reno, golden-noise, random-rotation or best-of-n."
+            "initno, stable-noise, reno, golden-noise, random-rotation, best-of-n, "
+            "or your own as file.py:name."
         ),
     ] = "oracle",
     out: Annotated[Path, Option(help="Each run makes a new folder in here.")] = Path("outputs"),
@@ -58,16 +59,17 @@ def generate(
 ) -> None:
     """Draw a prompt from Gaussian noise and from a method's noise, side by side."""
     with plain_messages():
-        from oracle_repro.backbones.inputs import LARGEST_SEED
-        from oracle_repro.backbones.loading import load_pipeline
-        from oracle_repro.baselines.registry import load_method
-        from oracle_repro.experiments.comparison import compare, save
+        from oracle_repro.methods.job import make_job
+        from oracle_repro.methods.registry import load_method
+        from oracle_repro.models.inputs import LARGEST_SEED
+        from oracle_repro.models.loading import load_pipeline
+        from oracle_repro.output.comparison import compare, save
 
         named = {"reading": reading, "eta": eta, "steps": steps, "subjects": subject}
         settings = {name: value for name, value in named.items() if value is not None}
         settings |= dict(map(parse_setting, setting or []))
         # The method's settings do not depend on the model, so they need not wait for its download.
-        load_method(method, **settings)
+        chosen = load_method(method, **settings)
         check_integer("seed", seed, 0, LARGEST_SEED)
         prepare_folder(out)
 
@@ -75,14 +77,14 @@ def generate(
             model, device=device, dtype=dtype, offload=offload, checkpointing=checkpointing
         )
         pipe.set_progress_bar_config(leave=False, disable=None)
-        sampling = {
+        sampling: dict[str, Any] = {
             "guidance_scale": guidance_scale,
             "num_inference_steps": num_inference_steps,
             "negative_prompt": negative_prompt,
             "height": height,
             "width": width,
         }
-        comparison = compare(pipe, model, method, prompt, seed, **sampling, **settings)
+        comparison = compare(make_job(pipe, [prompt], seed, **sampling), model, method, chosen)
         folder = save(comparison, out)
         if note := comparison.record["note"]:
             typer.echo(note, err=True)

@@ -18,7 +18,7 @@ def report(
 ) -> None:
     """Write a store's verdicts, tables, images and provenance as one HTML page."""
     with plain_messages(models=False):
-        from oracle_repro.experiments.report.page import render
+        from oracle_repro.output.report.page import render
 
         out = (out or store / "report.html").expanduser()
         if out.suffix.lower() not in (".html", ".htm"):  # so that no other file is written over

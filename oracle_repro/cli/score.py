@@ -40,21 +40,22 @@ def score(
 ) -> None:
     """Score your own images against their prompts."""
     with plain_messages(models=False):
-        from oracle_repro.experiments.folders import pair_up
+        from oracle_repro.prompts.pairing import pair_up
         from oracle_repro.prompts.registry import load_prompts
 
         if metric and mini:
             raise InputError("Give either --mini or --metric, not both.")
         pairing = pair_up(folder, load_prompts(prompts, column=column), per_prompt)
     with plain_messages():
-        from oracle_repro.experiments import scoring
+        from oracle_repro.metrics.folder import default_metrics, score_folder
+        from oracle_repro.output.scores import as_json, as_terminal
 
-        names = metric or scoring.default_metrics(mini, len(pairing.files))
-        scores = scoring.score_folder(pairing, names, reference, device, progress_bar)
+        names = metric or default_metrics(mini, len(pairing.files))
+        scores = score_folder(pairing, names, reference, device, progress_bar)
         if json_output:
-            typer.echo(json.dumps(scoring.as_json(pairing, scores), indent=1))
+            typer.echo(json.dumps(as_json(pairing, scores), indent=1))
         else:
-            Console().print(scoring.as_terminal(pairing, scores))
+            Console().print(as_terminal(pairing, scores))
 
 
 def export_geneval(
@@ -65,9 +66,9 @@ def export_geneval(
 ) -> None:
     """Copy images into the layout that GenEval's official evaluator reads."""
     with plain_messages(models=False):
-        from oracle_repro.experiments.folders import pair_up
         from oracle_repro.images import read_images
         from oracle_repro.metrics import geneval_export
+        from oracle_repro.prompts.pairing import pair_up
         from oracle_repro.prompts.registry import load_prompts
 
         pairing = pair_up(folder, load_prompts(prompts), per_prompt)

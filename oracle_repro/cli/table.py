@@ -17,8 +17,8 @@ FORMATS = dict.fromkeys(["terminal", "json", "csv", "markdown", "latex"])
 
 
 def show(form: str, plan: Any, page: Any, data: Any, records: Any) -> None:
-    from oracle_repro.experiments.output import formats
-    from oracle_repro.experiments.output.data import as_csv
+    from oracle_repro.output import formats
+    from oracle_repro.output.data import as_csv
 
     if form == "terminal":
         formats.print_page(page, Console())
@@ -30,18 +30,20 @@ def show(form: str, plan: Any, page: Any, data: Any, records: Any) -> None:
 
 def inspect(request: Any, scope: Any, form: str) -> None:
     """`--check`, or without a scope `--fetch`."""
-    from oracle_repro.check.run import check_table
-    from oracle_repro.check.supplies import fetch_table
-    from oracle_repro.experiments.output.data import forecast_json
+    from oracle_repro.engine.check.checklist import Checklist
+    from oracle_repro.output.data import forecast_json
+    from oracle_repro.paper.rehearsal import check_table, fetch_table
 
     (table, scale, options), found = request, {}
-    tell = partial(say, err=form == "json")
+    checklist = Checklist(tell := partial(say, err=form == "json"))
     if scope:
-        checked = check_table(table, scale, options, scope, tell)
-        checklist, here = checked.checklist, checked.here and forecast_json(checked.here)
-        found = {"random_weights": scope.random_weights, "forecast": here}
+        plan, here = check_table(table, scale, options, checklist, scope)
+        found = {
+            "random_weights": scope.random_weights,
+            "forecast": here and forecast_json(plan, here),
+        }
     else:
-        checklist = fetch_table(table, scale, options, tell)
+        fetch_table(table, scale, options, checklist)
     if form == "json":
         parts = [asdict(part) for part in checklist.parts]
         print(json.dumps({"ok": not checklist.problems, "parts": parts} | found, indent=1))
@@ -81,12 +83,12 @@ def table(
 ) -> None:
     """Measure one of the paper's tables. Run it again to resume."""
     with plain_messages():
-        from oracle_repro.check.run import Scope
-        from oracle_repro.experiments.definitions import MINI, PAPER, load_table
-        from oracle_repro.experiments.dry_run import forecast
-        from oracle_repro.experiments.output import data, pages
-        from oracle_repro.experiments.plan import Options
-        from oracle_repro.experiments.workers import is_first_worker
+        from oracle_repro.engine.check.run import Scope
+        from oracle_repro.engine.workers import is_first_worker
+        from oracle_repro.output import data, pages
+        from oracle_repro.paper import rehearsal
+        from oracle_repro.paper.definitions import MINI, PAPER, load_table
+        from oracle_repro.paper.selection import Options
         from oracle_repro.reproduce import check_complete, run_table
 
         choose("format", form, FORMATS)
@@ -122,9 +124,11 @@ def table(
             if not any(modes.values()):
                 run_table(number, scale, options)
         elif dry_run:
-            ahead = forecast(*request)
+            plan, ahead = rehearsal.dry_run(*request)
             rows = [asdict(row) for row in ahead.rows]
-            show(form, ahead.plan, pages.forecast_page(ahead), data.forecast_json(ahead), rows)
+            show(
+                form, plan, pages.forecast_page(plan, ahead), data.forecast_json(plan, ahead), rows
+            )
         elif fetch or check:
             inspect(request, Scope(True, random_weights, size) if check else None, form)
         else:

@@ -1,6 +1,5 @@
 """The share of images that meet GenEval's rules, whatever finds the objects in them."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
@@ -10,10 +9,12 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from oracle_repro.errors import DetectorWarning, InputError
+from oracle_repro.errors import DetectorWarning, InputError, warn
+from oracle_repro.images import Detection
 from oracle_repro.metrics.base import Metric, Rows
-from oracle_repro.metrics.geneval import THRESHOLD, Detection, Spec, is_correct
+from oracle_repro.metrics.geneval import THRESHOLD, is_correct
 from oracle_repro.prompts.prompt import Prompt
+from oracle_repro.prompts.spec import Spec
 
 FEWEST_WITH_OBJECTS = 0.2  # the share of images; a working detector finds something in nearly all
 
@@ -60,7 +61,7 @@ class Accuracy(Metric):
                 f"{self.name} found an object in only {seen} of {len(rows)} images; look at them, "
                 "and if they are fine, suspect the detector's checkpoint or the device."
             )
-            warnings.warn(message, DetectorWarning, stacklevel=4)
+            warn(message, DetectorWarning)
 
     def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
         """GenEval's overall score: the unweighted mean of the categories."""

@@ -46,18 +46,38 @@ class Score:
 
 
 class Metric(ABC):
-    """Nothing is downloaded or loaded until the first image is measured."""
+    """A score of images. Nothing may be downloaded or loaded until the first is measured.
 
-    name: ClassVar[str]
+    `measure_batch` gets RGB images with their prompts, and returns (images,) or (images, values).
+    An image's values must not depend on the others in its batch. A metric of the whole set returns
+    features, sets `per_image` to false, and gives `summarise`.
+
+    >>> class Width(Metric):
+    ...     name, label, unit = "width", "Width", "pixels"
+    ...
+    ...     def measure_batch(self, images, prompts):
+    ...         return torch.tensor([image.width for image in images])
+
+    A plain function is a metric too. It gets the prompts as texts:
+
+    >>> def brightness(images, texts):
+    ...     return [np.asarray(image).mean() for image in images]
+    """
+
+    name: ClassVar[str]  # names its scores in a store; by default, the class's name
     label: ClassVar[str]
-    unit: ClassVar[str]
-    version: ClassVar[int] = 1  # raised when a change of the code changes a score
+    unit: ClassVar[str] = ""
+    version: ClassVar[int] = 1  # of its definition, as a `Score` reports it
     sources: ClassVar[tuple[str, ...]] = ()
     packages: ClassVar[tuple[str, ...]] = ()  # of the `metrics` extra
     per_image: ClassVar[bool] = True
     higher_is_better: ClassVar[bool | None] = True
     miniature: ClassVar[bool] = False
     scale: Any = 1.0
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+        cls.label = vars(cls).get("label", cls.name)
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
@@ -99,6 +119,8 @@ class Metric(ABC):
                 raise InputError(f"There are more images than the {len(prompts)} prompts.")
             with torch.no_grad(), explain_out_of_memory(f"scoring {self.name}", "use --device cpu"):
                 rows = self.measure_batch(batch, prompts[done : done + len(batch)])
+            if rows.shape[:1] != (len(batch),):
+                raise InputError(f"{self.name} must give a value for each of {len(batch)} images.")
             parts.append(rows.reshape(len(batch), -1).cpu().double().numpy())
             done += len(batch)
         if done != len(prompts):
@@ -132,7 +154,14 @@ class Metric(ABC):
 
 
 class Reward(Metric):
-    """A metric of an image and its text through which gradients can pass."""
+    """A metric of an image and its text through which gradients can pass, so ReNO can follow it.
+
+    `forward` gets the preprocessed images, (batch, 3, 224, 224) by default, and returns (batch,).
+
+    >>> class Redness(Reward):
+    ...     def forward(self, inputs, texts):
+    ...         return inputs[:, 0].mean(dim=(1, 2))
+    """
 
     def preprocess(self, image: Image) -> Tensor:
         """The network's input, exactly as the metric's authors make it. Most follow CLIP."""

@@ -10,8 +10,9 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.nn import functional
 
+from oracle_repro.images import Detection
 from oracle_repro.metrics.checkpoints import load_published, place
-from oracle_repro.metrics.geneval import THRESHOLD, Detection
+from oracle_repro.metrics.geneval import THRESHOLD
 from oracle_repro.metrics.pixels import IMAGENET, normalise, to_tensor
 
 # COCO's classes in its order. GenEval lengthens three of the names.

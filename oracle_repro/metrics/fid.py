@@ -16,6 +16,7 @@ from torch.nn import functional
 from oracle_repro.downloads.fetch import cache_folder, fetch, own_copy
 from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.errors import FileUnavailableError
+from oracle_repro.fingerprint import PACKAGE, of_code
 from oracle_repro.images import read_image
 from oracle_repro.metrics.checkpoints import load_network, place
 from oracle_repro.metrics.frechet import Frechet, Gaussian
@@ -81,7 +82,9 @@ class Fid(Frechet):
     @property
     def statistics_path(self) -> Path:
         """Named after all that the statistics depend on."""
-        key = hashlib.sha256(f"{self.checkpoints()} {self.version} {self.dtype}".encode())
+        files = ("images.py", "metrics/fid.py", "metrics/frechet.py", "metrics/pixels.py")
+        code = of_code(*(PACKAGE / file for file in files))
+        key = hashlib.sha256(f"{self.checkpoints()} {code} {self.dtype}".encode())
         return cache_folder() / "statistics" / f"coco-val2017-{key.hexdigest()[:16]}.npz"
 
     def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:

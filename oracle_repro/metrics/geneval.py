@@ -1,30 +1,15 @@
 """GenEval's rules (Ghosh et al. 2023): does a set of detections satisfy a prompt?"""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
 
-Spec = Mapping[str, Any]  # one record of GenEval's metadata: tag, include, exclude
-Box = Sequence[float]  # left, top, right, bottom; y points down
-
-CATEGORIES = ("single_object", "two_object", "counting", "colors", "position", "color_attr")
-SIDES = (("left of", "right of"), ("above", "below"))  # by axis
+from oracle_repro.images import Box, Detection
+from oracle_repro.prompts.spec import SIDES, Spec
 
 THRESHOLD = 0.3
 COUNTING_THRESHOLD = 0.9
 MOST_PER_CLASS = 16
 POSITION_MARGIN = 0.1
-
-
-@dataclass(frozen=True)
-class Detection:
-    """One object as a detector reports it, before any threshold."""
-
-    label: str
-    score: float
-    box: Box
-    color: str | None = None
 
 
 def relations(box: Box, anchor: Box) -> set[str]:
@@ -37,25 +22,6 @@ def relations(box: Box, anchor: Box) -> set[str]:
         if abs(offsets[axis]) - POSITION_MARGIN * extents > distance / 2:
             found.add(before if offsets[axis] < 0 else after)
     return found
-
-
-def spec_fault(spec: Spec) -> str | None:
-    """What keeps the rules from reading a record, if anything."""
-    if spec["tag"] not in CATEGORIES:
-        return f"its tag must be one of {', '.join(CATEGORIES)}"
-    for part in (spec["include"], spec.get("exclude", [])):
-        if not isinstance(part, list) or not spec["include"]:
-            return "include and exclude must be lists, and include not empty"
-        for index, wanted in enumerate(part):
-            match wanted:
-                case {"class": str(), "count": int(count)} if count > 0:
-                    pass
-                case _:
-                    return "each requirement needs a class and a count of 1 or more"
-            positions = [[side, i] for pair in SIDES for side in pair for i in range(index)]
-            if "position" in wanted and repr(wanted["position"]) not in map(repr, positions):
-                return "a position must be a side and the index of an earlier requirement"
-    return None
 
 
 def is_correct(spec: Spec, detections: Iterable[Detection]) -> bool:

@@ -10,11 +10,12 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from oracle_repro.images import Detection
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.clip import ClipScore, unit_length
 from oracle_repro.metrics.detectors import CLASSES, Detector, Detr, Instance, Mask2Former
-from oracle_repro.metrics.geneval import Detection, Spec
 from oracle_repro.prompts.prompt import Prompt
+from oracle_repro.prompts.spec import Spec
 
 COLORS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "black", "white")
 TEMPLATES = (

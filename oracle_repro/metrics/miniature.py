@@ -11,12 +11,12 @@ from torch import Tensor
 
 from oracle_repro.downloads.fetch import sha256
 from oracle_repro.errors import InputError
+from oracle_repro.images import Detection
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.checkpoints import load_pretrained, place
 from oracle_repro.metrics.clip import TransformersClip
 from oracle_repro.metrics.frechet import Frechet, Gaussian
-from oracle_repro.metrics.geneval import Detection, Spec
 from oracle_repro.metrics.pixels import centre_square, centre_square_pixels
 from oracle_repro.metrics.vendi import Diversity
 from oracle_repro.miniature import WEIGHTS, judge
@@ -24,6 +24,7 @@ from oracle_repro.miniature.language import COLORS, SHAPES, parse
 from oracle_repro.miniature.scenes import IMAGE_SIZE, random_scene, render
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.shapes import shapes_prompts
+from oracle_repro.prompts.spec import Spec
 
 FOLDER = WEIGHTS / "mini-clip"
 REFERENCE_SCENES = 20  # for each prompt

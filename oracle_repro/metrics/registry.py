@@ -1,9 +1,11 @@
 """The metrics, by name."""
 
+from typing import Any
+
 import torch
 
 from oracle_repro.devices import check_dtype, pick_device
-from oracle_repro.errors import choose
+from oracle_repro.errors import InputError
 from oracle_repro.metrics.aesthetics import Aesthetics
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.clip import ClipH, ClipScore
@@ -15,6 +17,7 @@ from oracle_repro.metrics.miniature import Judge, MiniClip, MiniFrechet, MiniVen
 from oracle_repro.metrics.pickscore import PickScore
 from oracle_repro.metrics.saturation import Saturation
 from oracle_repro.metrics.vendi import Vendi
+from oracle_repro.plugins import resolve
 
 _CLASSES: tuple[type[Metric], ...] = (
     *(Hps, Hps21, ImageReward, PickScore, Aesthetics, ClipScore, ClipH),
@@ -24,14 +27,32 @@ _CLASSES: tuple[type[Metric], ...] = (
 METRICS = {metric.name: metric for metric in _CLASSES}
 
 
+def metric_class(name: Any) -> type[Metric]:
+    found = resolve("metric", name, METRICS)
+    if isinstance(found, type) and issubclass(found, Metric) and not found.__abstractmethods__:
+        return found
+    if isinstance(found, type) or not callable(found):
+        raise InputError(f"{name!r} is neither a whole Metric nor a function of images and texts.")
+
+    def measure_batch(self: Metric, images: Any, prompts: Any) -> torch.Tensor:
+        values = found(images, [prompt.text for prompt in prompts])
+        return torch.as_tensor(values, dtype=None if torch.is_tensor(values) else torch.float64)
+
+    body = {"measure_batch": measure_batch, "__module__": "a function"}
+    return type(getattr(found, "__name__", "function"), (Metric,), body)
+
+
 def load_metric(
-    name: str, *, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None
+    name: Any, *, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None
 ) -> Metric:
     """A metric, whose checkpoint is downloaded and loaded when it first scores.
 
     Args:
-        name: Such as "hpsv2", "imagereward" or "mini-clip"; docs/metrics.md lists them all.
+        name: Such as "hpsv2" or "mine.py:brightness"; or a `Metric`'s class, or a function.
+            docs/metrics.md lists the names.
         device: By default the accelerator, if there is one.
         dtype: By default float32.
     """
-    return choose("metric", name, METRICS)(pick_device(device), check_dtype(dtype) or torch.float32)
+    if isinstance(name, Metric):
+        return name
+    return metric_class(name)(pick_device(device), check_dtype(dtype) or torch.float32)

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL.Image import Image
 from scipy import ndimage
 
-from oracle_repro.metrics.geneval import Detection
+from oracle_repro.images import Detection
 from oracle_repro.miniature.language import SHAPES
 from oracle_repro.miniature.scenes import BACKGROUND, PALETTE, stencil
 

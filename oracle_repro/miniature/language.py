@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import product, starmap
 from typing import Any
 
-from oracle_repro.metrics.geneval import CATEGORIES
-
 SHAPES = ("circle", "square", "triangle", "cross", "ring")
 COLORS = ("red", "green", "blue", "yellow", "purple", "white")
 RELATIONS = ("left of", "right of", "above", "below")
@@ -68,7 +66,9 @@ class Request:
 def random_request(rng: random.Random) -> Request:
     """A training request. Unlike GenEval's, half the counts and positions name colours too."""
     # One object is learned early, so most of the training goes to the harder categories.
-    category = rng.choices(CATEGORIES, weights=(1, 3, 5, 1, 5, 5))[0]
+    shares = {"single_object": 1, "two_object": 3, "counting": 5, "colors": 1}
+    shares |= {"position": 5, "color_attr": 5}
+    category = rng.choices(list(shares), weights=list(shares.values()))[0]
     colored = category in ("colors", "color_attr") or (
         category in ("counting", "position") and rng.random() < 0.5
     )

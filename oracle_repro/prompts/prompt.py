@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from oracle_repro.metrics.geneval import Spec
+from oracle_repro.prompts.spec import Spec
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from oracle_repro.metrics.geneval import spec_fault
 from oracle_repro.prompts.prompt import Prompt
+from oracle_repro.prompts.spec import spec_fault
 
 COLUMNS = ("prompt", "prompts", "caption", "text")
 FILE_COLUMNS = ("file_name", "filename")  # as in a Hugging Face image folder's metadata

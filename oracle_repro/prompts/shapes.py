@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import permutations, product, zip_longest
 from typing import Literal
 
-from oracle_repro.metrics.geneval import CATEGORIES
 from oracle_repro.miniature.language import (
     COLORS,
     OPENINGS,
@@ -17,6 +16,7 @@ from oracle_repro.miniature.language import (
     Subject,
 )
 from oracle_repro.prompts.prompt import Prompt
+from oracle_repro.prompts.spec import CATEGORIES
 
 PER_CATEGORY = 20
 

@@ -5,12 +5,12 @@ import json
 import pytest
 import torch
 
-from oracle_repro.backbones import attention, backbone_for
-from oracle_repro.backbones.inputs import plan_sampling, starting_noise
 from oracle_repro.bench import run as bench_run
 from oracle_repro.bench import timing
-from oracle_repro.bench.architecture import Architecture, stack_of, weight_bytes
-from oracle_repro.method.settings import READINGS, Settings
+from oracle_repro.methods.oracle.settings import READINGS, Settings
+from oracle_repro.models import attention, model_for
+from oracle_repro.models.architecture import Architecture, stack_of, weight_bytes
+from oracle_repro.models.inputs import plan_sampling, starting_noise
 from tests.support import plain
 from tests.support.commands import run
 from tests.support.measures import PROMPT, SMALL, step_error
@@ -30,10 +30,10 @@ def bench(*options):
 @pytest.mark.parametrize("reading", READINGS)
 @pytest.mark.parametrize("name", [NAMES[0], NAMES[2]])
 def test_the_plain_version_is_the_independent_one(narrow, name, reading):
-    backbone, released = backbone_for(pipe := narrow(name, torch.float64)), reading == "released"
-    sampling = plan_sampling(backbone, **SMALL)
-    z = starting_noise(backbone, sampling, 1, 0, None)
-    case = timing.Case(backbone, PROMPT, sampling, Settings(0.005, 1, READINGS[reading]), z)
+    model, released = model_for(pipe := narrow(name, torch.float64)), reading == "released"
+    sampling = plan_sampling(model, **SMALL)
+    z = starting_noise(model, sampling, 1, 0, None)
+    case = timing.Case(model, PROMPT, sampling, Settings(0.005, 1, READINGS[reading]), z)
     weights = plain.token_weights(pipe, PROMPT, released)
     objective = plain.make_objective(pipe, PROMPT, z, weights, released, **vars(sampling))
     expected, _ = plain.optimise(objective, z, 0.005, 1)
@@ -42,7 +42,7 @@ def test_the_plain_version_is_the_independent_one(narrow, name, reading):
 
 def test_the_prompt_has_twenty_tokens(narrow, mini):
     for pipe in (narrow("sdxl"), mini):
-        assert backbone_for(pipe).clips[0].tokens(bench_run.PROMPT).valid.sum() == 20
+        assert model_for(pipe).text.lead.tokens(bench_run.PROMPT).valid.sum() == 20
 
 
 @pytest.mark.parametrize("name", ["sdxl-turbo", "sd3.5-medium"])

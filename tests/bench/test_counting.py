@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from oracle_repro.backbones import backbone_for
-from oracle_repro.backbones.attention import AttentionObjective
-from oracle_repro.backbones.borrow import borrowed
-from oracle_repro.backbones.inputs import plan_sampling
 from oracle_repro.bench.counting import Tally
 from oracle_repro.bench.run import PROMPT, Benchmark, Options
-from oracle_repro.method.loop import value_and_gradient
-from oracle_repro.method.settings import Settings
+from oracle_repro.methods.oracle.attention import AttentionObjective
+from oracle_repro.methods.oracle.loop import value_and_gradient
+from oracle_repro.methods.oracle.settings import Settings
+from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.families import model_for
+from oracle_repro.models.inputs import plan_sampling
 from tests.support.pipelines import save_configuration, weightless
 
 
@@ -25,10 +25,10 @@ def test_the_tally_forgets_what_is_freed_and_counts_no_view():
 @pytest.mark.parametrize("name", ["mini-sdxl", "mini-sd3"])
 def test_counts_without_values_are_those_of_a_real_pass(minis, name):
     counted = Benchmark(Options(name, dry_run=True)).run()["ours"]
-    with borrowed(backbone := backbone_for(minis(name))):
-        sampling = plan_sampling(backbone)
-        objective = AttentionObjective(backbone, [PROMPT], sampling, Settings(0, 0))
-        z = torch.randn(1, *backbone.latent_shape(sampling.height, sampling.width))
+    with borrowed(model := model_for(minis(name))):
+        sampling = plan_sampling(model)
+        objective = AttentionObjective(model, [PROMPT], sampling, Settings())
+        z = torch.randn(1, *model.latent_shape(sampling.height, sampling.width))
         real = Tally().count(lambda: value_and_gradient(objective, z))
     assert counted["flop"] == real.flop
     assert counted["activation_bytes"] == pytest.approx(real.activation_bytes, rel=0.05)

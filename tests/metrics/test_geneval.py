@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from oracle_repro import DetectorWarning, InputError, load_metric, load_prompts
+from oracle_repro.images import Detection
 from oracle_repro.metrics import geneval_score
 from oracle_repro.metrics.detectors import CLASSES, Instance, Mask2Former
-from oracle_repro.metrics.geneval import Detection
 from oracle_repro.metrics.geneval_export import export_geneval
 from oracle_repro.prompts.prompt import Prompt
 from tests.support.photos import assorted, photo

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from oracle_repro.metrics.geneval import Detection, is_correct, relations
+from oracle_repro.images import Detection
+from oracle_repro.metrics.geneval import is_correct, relations
 
 
 def test_the_rules_agree_with_the_official_evaluator(data):

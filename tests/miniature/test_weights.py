@@ -1,7 +1,6 @@
 """The shipped networks do what the docs say."""
 
 import random
-from dataclasses import asdict
 
 import pytest
 import torch
@@ -9,15 +8,15 @@ from diffusers import DiffusionPipeline
 from transformers import AutoTokenizer, CLIPModel
 
 from oracle_repro import PromptWarning, load_metric, load_prompts, oracle_noise
-from oracle_repro.backbones import backbone_for
-from oracle_repro.backbones.inputs import plan_sampling
-from oracle_repro.backbones.sampling import sample_images
 from oracle_repro.metrics.geneval import is_correct
 from oracle_repro.miniature import WEIGHTS
 from oracle_repro.miniature.judge import detect
 from oracle_repro.miniature.language import WORDS
 from oracle_repro.miniature.training import sd3
 from oracle_repro.miniature.training.data import draw_examples, pixels
+from oracle_repro.models.families import model_for
+from oracle_repro.models.inputs import plan_sampling
+from oracle_repro.models.sampling import sample_images
 from tests.miniature.test_world import near_misses
 from tests.support.pipelines import denoiser
 
@@ -40,7 +39,7 @@ def test_each_is_an_ordinary_folder_with_its_originals_structure(narrow, model):
         assert getattr(pipe.components[name], "dtype", None) == getattr(component, "dtype", None)
     for key in ("down_block_types", "mid_block_type", "up_block_types", "qk_norm", "patch_size"):
         assert denoiser(pipe).config.get(key) == denoiser(original).config.get(key)
-    ours, theirs = backbone_for(pipe), backbone_for(original)
+    ours, theirs = model_for(pipe), model_for(original)
     assert ours.defaults() == theirs.defaults()
     assert ours.levels(7) == theirs.levels(7)
     assert pipe.tokenizer.pad_token_id == pipe.tokenizer.eos_token_id == len(pipe.tokenizer) - 1
@@ -93,7 +92,7 @@ def test_it_draws_what_the_words_say(mini):
 @pytest.mark.parametrize(("model", "count"), [("mini-turbo", 110), ("mini-sd3", 30)])
 def test_the_other_two_score_at_least_40(minis, model, count):
     pipe, prompts = minis(model), load_prompts("shapes-tuning")[:count]
-    texts, sampling = [p.text for p in prompts], asdict(plan_sampling(backbone_for(pipe)))
+    texts, sampling = [p.text for p in prompts], dict(plan_sampling(model_for(pipe)))
     images = sample_images(pipe, texts, range(count), sampling)
     judge = load_metric("judge")
     assert judge.score(images, prompts).value >= 40

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from oracle_repro import load_prompts
-from oracle_repro.metrics.geneval import CATEGORIES, is_correct
+from oracle_repro.metrics.geneval import is_correct
 from oracle_repro.miniature.judge import detect
 from oracle_repro.miniature.language import (
     COLORS,
@@ -19,6 +19,7 @@ from oracle_repro.miniature.language import (
     random_request,
 )
 from oracle_repro.miniature.scenes import SIZES, Figure, random_scene, render
+from oracle_repro.prompts.spec import CATEGORIES
 
 
 def near_misses(request):

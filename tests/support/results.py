@@ -3,7 +3,7 @@
 
 def numbers(result):
     """All that a rerun must repeat: every cell but the times."""
-    return {c.claim: (c.value, c.interval) for c in result.cells if c.metric != "seconds"}
+    return {c.place: (c.value, c.interval) for c in result.cells if c.metric != "seconds"}
 
 
 def numbers_in(report):

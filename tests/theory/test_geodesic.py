@@ -8,8 +8,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oracle_repro.method.loop import ascend
-from oracle_repro.method.sphere import geodesic_step, matched_euclidean_step, tangent
+from oracle_repro.methods.oracle.loop import ascend
+from oracle_repro.methods.sphere import geodesic_step, matched_euclidean_step, tangent
 from tests.support.measures import angle
 from tests.theory.cases import (
     angles,

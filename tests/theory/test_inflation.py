@@ -8,8 +8,8 @@ import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from oracle_repro.method.loop import ascend, value_and_gradient
-from oracle_repro.method.sphere import euclidean_step, matched_euclidean_step
+from oracle_repro.methods.oracle.loop import ascend, value_and_gradient
+from oracle_repro.methods.sphere import euclidean_step, matched_euclidean_step
 from tests.theory.cases import (
     MINI_PROMPTS,
     dot,

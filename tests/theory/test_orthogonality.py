@@ -9,8 +9,8 @@ from scipy import stats
 from torch import nn
 
 from oracle_repro import load_pipeline, oracle_noise
-from oracle_repro.method.loop import value_and_gradient
-from oracle_repro.method.objective import guided_attention, weighted_attention
+from oracle_repro.methods.oracle.loop import value_and_gradient
+from oracle_repro.methods.oracle.objective import guided_attention, weighted_attention
 from tests.theory.cases import FALSE_ALARM, MINI_PROMPTS, dot, gaussian, order, powers_of_ten, seeds
 from tests.theory.claims import Claim
 from theory import DIMENSIONS

@@ -9,8 +9,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oracle_repro.method.loop import value_and_gradient
-from oracle_repro.method.sphere import geodesic_step
+from oracle_repro.methods.oracle.loop import value_and_gradient
+from oracle_repro.methods.sphere import geodesic_step
 from tests.theory.cases import MINI_PROMPTS, dot, gaussian, order, rayleigh, seeds
 from tests.theory.claims import Claim
 from theory.models import true_objective

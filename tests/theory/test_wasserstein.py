@@ -11,7 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
-from oracle_repro.method.sphere import direction, geodesic_step
+from oracle_repro.methods.sphere import direction, geodesic_step
 from tests.theory.cases import gaussian, norm, powers_of_ten, seeds
 from tests.theory.claims import Claim
 from theory import DIMENSIONS

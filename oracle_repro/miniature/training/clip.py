@@ -13,9 +13,9 @@ from transformers import CLIPConfig, CLIPModel, CLIPTextConfig, CLIPTextModelWit
 
 from oracle_repro.miniature.language import COLORS, NUMBERS, OPPOSITE, RELATIONS, SHAPES, Request
 from oracle_repro.miniature.scenes import IMAGE_SIZE, Figure, clear_relation
+from oracle_repro.miniature.tokenizer import END, build_tokenizer
 from oracle_repro.miniature.training.data import draw_examples, pixels
 from oracle_repro.miniature.training.loop import Recipe, fit
-from oracle_repro.miniature.training.tokenizer import END, build_tokenizer
 
 RECIPE = Recipe(steps=2000, batch_size=48, learning_rate=3e-3)
 

@@ -8,14 +8,14 @@ from diffusers import StableDiffusionXLPipeline
 from torch import Tensor
 from torch.nn import functional
 
-from oracle_repro.backbones import backbone_for
-from oracle_repro.backbones.inputs import plan_sampling
-from oracle_repro.backbones.levels import Level, descend, move
-from oracle_repro.baselines.golden_noise.network import NPNet, small_residual
+from oracle_repro.methods.golden_noise.network import NPNet, small_residual
 from oracle_repro.miniature.training.data import draw_examples
 from oracle_repro.miniature.training.latents import draw_batch
 from oracle_repro.miniature.training.loop import Recipe, fit
 from oracle_repro.miniature.training.sdxl import encode_texts
+from oracle_repro.models.families import model_for
+from oracle_repro.models.inputs import plan_sampling
+from oracle_repro.models.levels import Level, descend, move
 
 RECIPE = Recipe(steps=1000, batch_size=32, learning_rate=2e-3)
 
@@ -26,12 +26,12 @@ GRID_STEPS, GUIDANCE = 10, 5.5
 @torch.no_grad()
 def re_denoise(pipe: StableDiffusionXLPipeline, z: Tensor, texts: list[str]) -> Tensor:
     """One guided DDIM step, undone without guidance. What is left is some of the guidance."""
-    backbone = backbone_for(pipe)
-    sampling, kind = plan_sampling(backbone), backbone.output_kind
-    first, second = backbone.levels(GRID_STEPS)[:2]
-    x = descend(backbone.predictor(texts, sampling, GUIDANCE), kind, z, [first, second])
+    model = model_for(pipe)
+    sampling, kind = plan_sampling(model), model.output_kind
+    first, second = model.levels(GRID_STEPS)[:2]
+    x = descend(model.predictor(texts, sampling, GUIDANCE), kind, z, [first, second])
     # What a network that predicts ε would say of x, given the first timestep.
-    output = backbone.predictor(texts, sampling, 1)(x, first.timestep)
+    output = model.predictor(texts, sampling, 1)(x, first.timestep)
     epsilon = move(x, output, kind, first, Level(0, signal=0, noise=1))
     return move(x, epsilon, "epsilon", second, first)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
+from oracle_repro.miniature.tokenizer import END, build_tokenizer
 from oracle_repro.miniature.training import clip, npnet, sd3, sdxl, t5, turbo, vae
 from oracle_repro.miniature.training.loop import Recipe
-from oracle_repro.miniature.training.tokenizer import END, build_tokenizer
 
 log = logging.getLogger(__name__)
 

@@ -21,6 +21,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import CLIPTextModelWithProjection, T5EncoderModel
 
 from oracle_repro.miniature.scenes import CELL, IMAGE_SIZE
+from oracle_repro.miniature.tokenizer import END, build_t5_tokenizer, build_tokenizer
 from oracle_repro.miniature.training.data import EMPTY, Example
 from oracle_repro.miniature.training.latents import (
     draw_batch,
@@ -32,7 +33,6 @@ from oracle_repro.miniature.training.latents import (
 from oracle_repro.miniature.training.loop import Recipe, fit
 from oracle_repro.miniature.training.poses import ANSWERS, QUESTIONS, SIDE, poses
 from oracle_repro.miniature.training.t5 import POSITIONS
-from oracle_repro.miniature.training.tokenizer import END, build_t5_tokenizer, build_tokenizer
 
 RECIPE = Recipe(steps=10_000, batch_size=32, learning_rate=5e-3)
 

@@ -16,6 +16,7 @@ from torch.nn import functional
 from transformers import CLIPModel, CLIPTextModel, CLIPTextModelWithProjection
 
 from oracle_repro.miniature.scenes import CELL, IMAGE_SIZE
+from oracle_repro.miniature.tokenizer import END, build_tokenizer
 from oracle_repro.miniature.training.data import EMPTY
 from oracle_repro.miniature.training.latents import (
     draw_batch,
@@ -25,7 +26,6 @@ from oracle_repro.miniature.training.latents import (
     stratified,
 )
 from oracle_repro.miniature.training.loop import Recipe, fit
-from oracle_repro.miniature.training.tokenizer import END, build_tokenizer
 
 RECIPE = Recipe(steps=6000, batch_size=32, learning_rate=3e-3)
 

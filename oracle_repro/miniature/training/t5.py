@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import T5Config, T5EncoderModel
 
+from oracle_repro.miniature.tokenizer import build_t5_tokenizer
 from oracle_repro.miniature.training.clip import FACTS, as_rows, stated_facts
 from oracle_repro.miniature.training.data import draw_examples
 from oracle_repro.miniature.training.loop import Recipe, fit
-from oracle_repro.miniature.training.tokenizer import build_t5_tokenizer
 
 RECIPE = Recipe(steps=600, batch_size=16, learning_rate=1e-2)
 

@@ -1,1 +1,0 @@
-"""Every way to prepare noise behind one interface: Oracle, the baselines and the controls."""

@@ -1,0 +1,1 @@
+"""Runs any experiment through a store. It knows no paper, and no method in particular."""

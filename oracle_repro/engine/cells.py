@@ -1,0 +1,113 @@
+"""From the stored scores to levels, gains and ratios."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby, product
+from typing import NamedTuple
+
+from oracle_repro.engine.columns import GAIN, LEVEL, RATIO, Column, Measured
+from oracle_repro.engine.experiment import SECONDS, Experiment
+from oracle_repro.engine.gathering import gather
+from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.engine.statistics import Estimate
+from oracle_repro.metrics.base import Metric
+
+
+class Place(NamedTuple):
+    """Of a cell: a row's level, its gain over the reference, or its time over the focus's."""
+
+    kind: str
+    model: str
+    prompts: str
+    method: str
+    metric: str
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+
+def kinds(experiment: Experiment, row: str, column: str) -> tuple[str, ...]:
+    """Those of the cells that a row has in a column."""
+    is_change = any(gauge.name == column and gauge.of_change for gauge in experiment.gauges)
+    if row == experiment.reference:
+        return () if column == SECONDS or is_change else (LEVEL,)
+    if column == SECONDS:
+        return (LEVEL,) if row == experiment.focus else (LEVEL, RATIO)
+    return (LEVEL,) if is_change else (LEVEL, GAIN)
+
+
+def places(experiment: Experiment) -> Iterator[Place]:
+    axes = product(experiment.models, experiment.prompts, experiment.rows, experiment.columns)
+    for model, prompts, row, column in axes:
+        yield from (
+            Place(kind, model, prompts, row, column) for kind in kinds(experiment, row, column)
+        )
+
+
+@dataclass(frozen=True)
+class Cell:
+    kind: str
+    model: str
+    prompts: str
+    method: str
+    metric: str
+    value: float
+    interval: tuple[float, float] | None
+    n: int
+    finding: str | None = None  # of a gain: what its own interval says
+    optimised: bool = False  # the method saw this metric, or a close relative
+    lost: int = 0  # the samples, or pairs, that are left out because they failed
+    extremes: tuple[Estimate, ...] = ()  # had all of those been at their worst, and at their best
+
+    @property
+    def place(self) -> Place:
+        return Place(self.kind, self.model, self.prompts, self.method, self.metric)
+
+
+def finding(gain: Estimate, higher_is_better: bool | None) -> str:
+    if gain.interval == (0, 0):
+        return "no change"
+    low, high = gain.interval or (0, 0)
+    if low <= 0 <= high:
+        return "unclear"
+    if higher_is_better is None:
+        return "higher" if low > 0 else "lower"
+    return "gain" if (low > 0) == higher_is_better else "loss"
+
+
+def make_cell(arm: Arm, column: Column, kind: str, found: Measured) -> Cell:
+    value, extremes = found.estimate, found.extremes
+    better = column.metric.higher_is_better if column.metric else None
+    findings = {finding(each, better) for each in (value, *extremes)}
+    return Cell(
+        *Place(kind, *arm.name, column.name),
+        value.value,
+        value.interval,
+        value.n,
+        finding=None if kind != GAIN else "unclear" if len(findings) > 1 else findings.pop(),
+        optimised=column.source in arm.method.optimised(),
+        lost=found.lost,
+        extremes=extremes,
+    )
+
+
+def columns_of(arm: Arm, metrics: dict[str, Metric]) -> dict[str, Column]:
+    (rows, scales), experiment = gather(arm), arm.plan.experiment
+    return {
+        name: Column(arm, name, x, metrics.get(x), rows[x], experiment.scales.get(x, scales[x]))
+        for name, x in experiment.columns.items()
+        if x in rows
+    }
+
+
+def make_cells(plan: Plan, arms: list[Arm]) -> list[Cell]:
+    metrics, experiment, cells = {n: plan.metric(n) for n in plan.metrics}, plan.experiment, []
+    for _, group in groupby(arms, key=lambda arm: (arm.model, arm.prompt_set)):
+        rows = {arm.row: columns_of(arm, metrics) for arm in group}
+        for row, own in ((row, own) for row, columns in rows.items() for own in columns.values()):
+            for kind in kinds(experiment, row, own.name):
+                against = experiment.focus if kind == RATIO else experiment.reference
+                other = rows.get(against or "", {}).get(own.name)
+                if found := own.level() if kind == LEVEL else other and own.against(other, kind):
+                    cells.append(make_cell(own.arm, own, kind, found))
+    return cells

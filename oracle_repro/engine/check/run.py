@@ -1,0 +1,84 @@
+"""The check as a whole: what a run will take, then every part of it, then a forecast for here."""
+
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+
+from oracle_repro.devices import size
+from oracle_repro.engine.check.checklist import Checklist
+from oracle_repro.engine.check.supplies import check_disk, disk_needs, fetch_supplies, reachable
+from oracle_repro.engine.check.trials import Trials
+from oracle_repro.engine.forecast import Forecast, forecast
+from oracle_repro.engine.plan import Plan
+from oracle_repro.engine.supplies import supplies_for, users
+from oracle_repro.engine.survey import Gaps, find_gaps, whole_gaps
+from oracle_repro.engine.workers import check_writable
+from oracle_repro.errors import PromptWarning, require
+from oracle_repro.methods.base import Method
+from oracle_repro.metrics.random_weights import random_weights
+
+
+@dataclass(frozen=True)
+class Scope:
+    """How a check is made."""
+
+    everything: bool = False  # and not only the parts that the store's gaps need
+    random_weights: bool = False
+    side: int | None = None  # of its images; by default the model's, or on a CPU at most 128
+    keeps_dtype: bool = False  # or else random weights on a CPU are in float32
+
+
+def rough_time(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
+
+
+def in_words(ahead: Forecast) -> str:
+    first = f", with {ahead.plan.first_rows} after {rough_time(ahead.answer_seconds)}"
+    return f"about {rough_time(ahead.seconds)}" + first * (ahead.answer_seconds < ahead.seconds)
+
+
+def check_packages(all_gaps: list[Gaps]) -> None:
+    for arm, user in users(all_gaps):
+        require(
+            *(arm.row, user.packages()) if isinstance(user, Method) else (user.name, user.packages)
+        )
+
+
+def check_plan(plan: Plan, checklist: Checklist, scope: Scope, has_device: bool) -> Forecast | None:
+    """It writes nothing in the store, and the caller raises the checklist's problems. Returns a
+    forecast from the times on this machine, unless a part failed."""
+    gaps, say, store = find_gaps(plan), checklist.say, plan.store
+    ahead, tried = forecast(plan, gaps), whole_gaps(plan) if scope.everything else gaps
+    download = size(1e6 * sum(ahead.downloads.values()))
+    say(f"By a rough count of network passes, the run takes {ahead.machine} {in_words(ahead)}.")
+    say(f"It downloads {download}, and adds about {size(ahead.store_bytes)} to the store.")
+
+    checklist.attempt("packages", partial(check_packages, tried))
+    if any(each.images or any(each.scores.values()) for each in gaps):
+        checklist.attempt("store", partial(check_writable, store))
+    supplies = {} if scope.random_weights else supplies_for(tried)
+    offered = {name: supplies[name] for name in reachable(checklist, supplies)}
+    needs = [(store.root, ahead.store_bytes), *disk_needs(supplies)]
+    checklist.attempt("disk", partial(check_disk, needs))
+    absent = supplies.keys() - fetch_supplies(checklist, offered, download=not checklist.problems)
+
+    trials = Trials(plan, checklist, scope.side, scope.keeps_dtype)
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=PromptWarning))
+        if scope.random_weights:
+            stack.enter_context(random_weights(plan.device))
+        if has_device:
+            trials.run(tried, absent)
+    if checklist.problems:
+        return None
+
+    pairs = zip(ahead.rows, gaps, strict=True)
+    here = replace(ahead, rows=[replace(row, seconds=trials.seconds(row, x)) for row, x in pairs])
+    scaled = "to the whole budgets" + " and, roughly, to the full image size" * trials.reduced
+    say(f"On this machine it takes {in_words(here)}. That is the times above, scaled {scaled}.")
+    if scope.random_weights:
+        say("The weights were random, so this shows only that the code runs. Nothing was stored.")
+    return here

@@ -1,0 +1,124 @@
+"""One row's values in one column, and the estimates that follow from them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oracle_repro.engine.experiment import NORM, OVERALL
+from oracle_repro.engine.plan import Arm, seeds_for
+from oracle_repro.engine.statistics import (
+    Estimate,
+    Scores,
+    estimate,
+    jackknife,
+    leave_out,
+    time_ratio,
+)
+from oracle_repro.metrics.accuracy import Accuracy
+from oracle_repro.metrics.base import Metric, Rows
+
+LEVEL, GAIN, RATIO = "level", "gain", "ratio"
+
+Mask = NDArray[np.bool_]  # one entry for each prompt
+
+
+@dataclass(frozen=True)
+class Measured:
+    estimate: Estimate
+    lost: int = 0
+    extremes: tuple[Estimate, ...] = ()  # the lowest and highest that the lost samples allow
+
+
+def shifted(found: Estimate, by: float) -> Estimate:
+    interval = found.interval and (found.interval[0] + by, found.interval[1] + by)
+    return replace(found, value=found.value + by, interval=interval)
+
+
+@dataclass(frozen=True)
+class Column:
+    arm: Arm
+    name: str
+    source: str  # the metric of which it may be one category
+    metric: Metric | None  # None for what is read off the noise
+    rows: Rows  # (prompts, seeds, values), raw, and NaN where a sample was lost
+    scale: float
+
+    def level(self) -> Measured | None:
+        """None where there is no sample, as in a category that has no prompts in this run."""
+        if isinstance(self.metric, Accuracy) and self.name in (self.source, OVERALL):
+            self.metric.warn_if_blind(self.rows[~np.isnan(self.rows[..., 0])])
+        return self.against(None, LEVEL)
+
+    def against(self, other: "Column | None", kind: str) -> Measured | None:
+        if self.metric and not self.metric.per_image:
+            return self.of_the_set(other)
+        own = self.scale * self.rows[..., 0]
+        base = other.scale * other.rows[..., 0] if other else np.zeros_like(own)
+        lost = np.isnan(own - base)[np.any(self.strata, axis=0)] if self.strata else np.ones(1)
+        if lost.all():
+            return None
+        extremes: tuple[Estimate, ...] = ()
+        if lost.any():
+            # A lost sample is taken to lie among the scores that were seen, in either row.
+            seen = np.stack([own, base]) if other else own
+            low, high = float(np.nanmin(seen)), float(np.nanmax(seen))
+            if isinstance(self.metric, Accuracy):
+                low, high = 0, self.scale
+            extremes = tuple(
+                self.compare(np.nan_to_num(own, nan=mine), np.nan_to_num(base, nan=theirs), kind)
+                for mine, theirs in [(low, high), (high, low)]
+            )
+        return Measured(self.compare(own, base, kind), int(lost.sum()), extremes)
+
+    @cached_property
+    def strata(self) -> list[Mask]:
+        """For each category that this column averages over, which prompts are in it."""
+        if not isinstance(self.metric, Accuracy):
+            return [np.full(len(self.arm.prompts), True)]
+        tags = np.array([self.metric.spec(prompt)["tag"] for prompt in self.arm.prompts])
+        wanted = (tag for tag in dict.fromkeys(tags) if self.name in (tag, OVERALL, self.source))
+        return [tags == tag for tag in wanted]
+
+    def compare(self, own: Scores, base: Scores, kind: str) -> Estimate:
+        if kind == RATIO:
+            return time_ratio(own, base)
+        # Or float32's rounding would show as a change in the norm.
+        values = (own - base).round(5) if self.name == NORM else own - base
+        bounds = None
+        if isinstance(self.metric, Accuracy):
+            bounds = (-self.metric.scale if kind == GAIN else 0, self.metric.scale)
+        return estimate([values[prompts] for prompts in self.strata], bounds)
+
+    @cached_property
+    def whole(self) -> Mask:
+        """Which prompts have all their samples."""
+        return np.asarray(~np.isnan(self.rows[..., 0]).any(axis=1))
+
+    def jackknifed(self, prompts: Mask) -> Scores:
+        """A metric of the set, on these prompts and on these less each group of them."""
+        if (key := prompts.tobytes()) not in self._jackknives and (metric := self.metric):
+            order = np.argsort(seeds_for(self.arm.prompts, 0))  # whatever order they came in
+            features = self.rows[order][prompts[order]]
+            values = leave_out(lambda part: metric.summarise(part, ()), features)
+            self._jackknives[key] = self.scale * values
+        return self._jackknives[key]
+
+    @cached_property
+    def _jackknives(self) -> dict[bytes, Scores]:
+        return {}
+
+    def of_the_set(self, other: "Column | None") -> Measured | None:
+        """Such a metric moves with the size of the set, so both rows keep the same prompts."""
+        kept = np.logical_and(self.whole, other.whole) if other else self.whole
+        count, seeds = int(kept.sum()), self.arm.seeds
+        if count * seeds < 2:
+            return None
+        values = self.jackknifed(kept) - (other.jackknifed(kept) if other else 0)
+        found = jackknife(values, count, count * seeds)
+        if not (lost := len(kept) - count):
+            return Measured(found)
+        # Each lost prompt is taken to matter as much as the group of prompts that matters most.
+        reach = lost * float(np.abs(values - values[0]).max())
+        return Measured(found, lost * seeds, (shifted(found, -reach), shifted(found, reach)))

@@ -1,0 +1,86 @@
+"""What a plan would make, download and take. It writes and downloads nothing."""
+
+from dataclasses import dataclass
+
+from oracle_repro.engine.audit import SAMPLES
+from oracle_repro.engine.experiment import SECONDS
+from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.engine.supplies import supplies_for
+from oracle_repro.engine.survey import Gaps
+from oracle_repro.models.catalogue import find_model
+from oracle_repro.prompts.prompt import Prompt
+from oracle_repro.prompts.registry import PROMPT_SETS
+
+SCORE_BYTES = 2000  # a score takes far less, and the features of Vendi or FID take 11,000
+
+
+@dataclass(frozen=True)
+class Pending:
+    model: str
+    prompts: str
+    method: str
+    images_to_make: int
+    images_stored: int
+    scores_to_make: int
+    seconds: float
+    images_to_audit: int  # other code stored the row, so these are made again to check it
+
+
+@dataclass(frozen=True)
+class Forecast:
+    plan: Plan
+    rows: list[Pending]  # one for each arm of the plan
+    downloads: dict[str, int]  # megabytes, by name
+
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self.rows)
+
+    @property
+    def answer_seconds(self) -> float:
+        """Until the rows that come first are printed."""
+        pairs = zip(self.plan.arms, self.rows, strict=True)
+        return sum(row.seconds for arm, row in pairs if arm.comes_first)
+
+    @property
+    def store_bytes(self) -> int:
+        return sum(
+            row.images_to_make * find_model(row.model).sample_bytes
+            + row.scores_to_make * SCORE_BYTES
+            for row in self.rows
+        )
+
+    @property
+    def machine(self) -> str:
+        """That the catalogue's seconds are for."""
+        return "two CPU cores" if self.plan.arms[0].traits.miniature else "one RTX 4090"
+
+
+def blanks(name: str) -> list[Prompt]:
+    """Stand-ins for prompts that are not here. A published set still has a known size."""
+    size = PROMPT_SETS[name].size if name in PROMPT_SETS else 2
+    spec = {"tag": "colors", "include": [{"class": "cat", "count": 1, "color": "red"}]}
+    return [Prompt(f"a red cat, {number}", spec) for number in range(size)]
+
+
+def passes(arm: Arm) -> tuple[float, float]:
+    """Of the denoiser, for one sample's noise and for its image."""
+    branches, steps = 1 + ((arm.setup.guidance_scale or 0) > 1), arm.setup.num_inference_steps or 1
+    return arm.method.passes(steps, branches), steps * branches
+
+
+def pending(gaps: Gaps) -> Pending:
+    """Timed by counts of the denoiser's passes, or for the noise by the arm's stored times."""
+    arm, images = gaps.arm, gaps.images
+    noise, image = (find_model(arm.model).pass_seconds * count for count in passes(arm))
+    if times := [stored.record[SECONDS] for _, stored in arm.stored(hopeful=True) if stored]:
+        noise = sum(times) / len(times)
+    scores, audited = sum(gaps.scores[n] for n in arm.metrics), SAMPLES * gaps.audits[None]
+    seconds = (images + audited) * (noise + image)
+    return Pending(*arm.name, images, arm.size - images, scores, seconds, audited)
+
+
+def forecast(plan: Plan, all_gaps: list[Gaps]) -> Forecast:
+    supplies = supplies_for(all_gaps).items()
+    downloads = {name: supply.megabytes for name, supply in supplies if not supply.is_here}
+    return Forecast(plan, list(map(pending, all_gaps)), downloads)

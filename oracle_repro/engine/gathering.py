@@ -1,0 +1,89 @@
+"""Reads a finished arm back from the store: its values as arrays, and what it cost."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from oracle_repro.engine.experiment import NORM, SECONDS
+from oracle_repro.engine.plan import Arm, Sample
+from oracle_repro.engine.store.samples import Stored
+from oracle_repro.engine.store.scores import Scored
+from oracle_repro.metrics.base import Rows
+
+
+@dataclass(frozen=True)
+class Expense:
+    """What one of an arm's samples cost, on average. None is a figure that was never measured."""
+
+    model: str
+    prompts: str
+    method: str
+    runs: float | None  # these two are from the prompt to the final image
+    total_seconds: float | None
+    evaluations: dict[str, float]  # until the noise is ready
+    peak_bytes: int  # of a batch
+    provenance: list[dict[str, str]]
+    # These count the arm's samples.
+    unmoved: int = 0  # whose noise is the one that they started from
+    widened: int = 0  # that failed, and were made again in a wider precision
+    recomputed: int = 0  # whose activations were recomputed
+
+
+def is_widened(arm: Arm, stored: Stored) -> bool:
+    return bool(stored.record["provenance"]["dtype"] != arm.setup.dtype)
+
+
+def scored_samples(arm: Arm) -> Iterator[tuple[int, Sample, Stored, dict[str, Scored]]]:
+    """Each sample that has an image: its place in the arm, and the scores that it has."""
+    columns, zero = (
+        {n: arm.scores(n) for n in (*arm.metrics, *arm.plan.gauges)},
+        Scored(np.zeros(1), 1),
+    )
+    for place, (sample, stored) in enumerate(arm.stored()):
+        if stored:
+            found = {name: scores.get(stored.id) for name, scores in columns.items()}
+            if not stored.record["moved"]:
+                found |= {name: zero for name, gauge in arm.plan.gauges.items() if gauge.of_change}
+            yield place, sample, stored, {name: score for name, score in found.items() if score}
+
+
+def gather(arm: Arm) -> tuple[dict[str, Rows], dict[str, float]]:
+    """By source: raw values as (prompts, seeds, values), NaN where lost; and their scale."""
+    rows: dict[str, Rows] = {}
+    scales, count = {}, len(arm.prompts)
+    for place, _, stored, scores in scored_samples(arm):
+        values = {name: score.values for name, score in scores.items()}
+        # A widened sample's time is that of another precision.
+        for name in (NORM,) if is_widened(arm, stored) else (NORM, SECONDS):
+            values[name] = np.array([stored.record[name]])
+        for name, value in values.items():
+            if name not in rows:
+                rows[name] = np.full((count, arm.seeds, value.size), np.nan)
+                scales[name] = scores[name].scale if name in scores else 1
+            rows[name][place % count, place // count] = value
+    return rows, scales
+
+
+def expense_of(arm: Arm) -> Expense:
+    samples = [stored for _, stored in arm.stored() if stored]
+    records, evaluations = [sample.record for sample in samples], Counter[str]()
+    for record in records:
+        evaluations.update(record["evaluations"])
+    # An audit measures the cost anew, where the stored figure is missing or out of date.
+    runs = [(arm.shelf.samples.verdict(r["code"]) or {}).get("runs") or r["runs"] for r in records]
+    seconds = [s.record["total_seconds"] for s in samples if not is_widened(arm, s)]
+    origins = {tuple(record["provenance"].items()): record["provenance"] for record in records}
+    return Expense(
+        *arm.name,
+        runs=fmean(runs) if runs and all(runs) else None,
+        total_seconds=fmean(seconds) if seconds and all(seconds) else None,
+        evaluations={name: total / len(records) for name, total in evaluations.items()},
+        peak_bytes=max((record["peak_bytes"] for record in records), default=0),
+        provenance=list(origins.values()),
+        unmoved=sum(not record["moved"] for record in records),
+        widened=sum(is_widened(arm, sample) for sample in samples),
+        recomputed=sum(record["recomputed"] for record in records),
+    )

@@ -1,0 +1,215 @@
+"""From an experiment to the samples that it needs, and their places in a store."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+
+from oracle_repro.engine.experiment import Experiment, Setup
+from oracle_repro.engine.store import Store
+from oracle_repro.engine.store.editions import Editions
+from oracle_repro.engine.store.files import Record
+from oracle_repro.engine.store.samples import Stored, prompt_name
+from oracle_repro.engine.store.scores import Scored
+from oracle_repro.engine.store.shelf import Shelf
+from oracle_repro.errors import InputError
+from oracle_repro.fingerprint import fingerprint
+from oracle_repro.methods.base import Gauge, Method
+from oracle_repro.metrics.base import Metric
+from oracle_repro.models.catalogue import find_model, model_identity
+from oracle_repro.models.families import FAMILIES
+from oracle_repro.models.traits import Traits
+from oracle_repro.prompts.prompt import Prompt
+
+
+class Sample(NamedTuple):
+    prompt: Prompt
+    seed: int
+    name: str  # within its row
+
+
+def seeds_for(prompts: Sequence[Prompt], repeat: int) -> list[int]:
+    """Each prompt has its own seeds, and so has each copy of a repeated one. Shared noise would
+    tie prompts together, and the intervals take them to be independent."""
+    seen: Counter[str] = Counter()
+    seeds = []
+    for prompt in prompts:
+        copy = f".{seen[prompt.text]}" if seen[prompt.text] else ""
+        digest = hashlib.sha256(f"{repeat}{copy} {prompt.text}".encode()).digest()
+        seeds.append(int.from_bytes(digest[:4]))  # torch's generator reads only 32 bits
+        seen[prompt.text] += 1
+    return seeds
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One row of an experiment, on one of its models and one of its prompt sets."""
+
+    plan: "Plan"
+    model: str
+    prompt_set: str
+    row: str
+    traits: Traits
+    setup: Setup  # with the model's defaults filled in, as are the method's
+    method: Method
+    metrics: list[str]  # those that can score these prompts
+
+    @property
+    def name(self) -> tuple[str, str, str]:
+        return self.model, self.prompt_set, self.row
+
+    @property
+    def prompts(self) -> list[Prompt]:
+        return self.plan.experiment.prompts[self.prompt_set]
+
+    @property
+    def seeds(self) -> int:
+        return self.plan.experiment.seeds
+
+    @property
+    def size(self) -> int:
+        return len(self.prompts) * self.seeds
+
+    @property
+    def comes_first(self) -> bool:
+        """These rows answer the main question, so they do not wait for the others."""
+        return self.row in (self.plan.experiment.reference, self.plan.experiment.focus)
+
+    def batches(self) -> list[list[Sample]]:
+        return self.plan.batches[self.prompt_set]
+
+    def samples(self) -> Iterator[Sample]:
+        return (sample for batch in self.batches() for sample in batch)
+
+    @property
+    def fields(self) -> Record:
+        """All that its samples depend on, but for their prompts, their seeds and the code."""
+        method = self.method
+        own = {"settings": method.departures(self.traits), "checkpoints": method.checkpoints()}
+        return {"model": model_identity(self.model), **dict(self.setup), "method": method.id} | own
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        method, family = self.method, FAMILIES.get(self.traits.family)
+        sources = [source for metric in method.scorers for source in metric.sources]
+        code = fingerprint(family, *map(type, [method, *method.scorers]), sources=sources)
+        return self.plan.store.shelf(self.fields, method.settings(), code)
+
+    def stored(self, hopeful: bool = False) -> Iterator[tuple[Sample, Stored | None]]:
+        get = self.shelf.samples.get
+        return ((sample, get(sample.name, hopeful)) for sample in self.samples())
+
+    def scores(self, name: str) -> Editions[Scored]:
+        return self.shelf.scores(*self.plan.scorers[name])
+
+    def lacks(
+        self, name: str, stored: Stored, scores: Editions[Scored], hopeful: bool = False
+    ) -> bool:
+        """Whether a sample still needs this score."""
+        is_zero = (
+            (gauge := self.plan.gauges.get(name)) and gauge.of_change and not stored.record["moved"]
+        )
+        return not is_zero and scores.get(stored.id, hopeful) is None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    experiment: Experiment
+    device: torch.device
+    store: Store
+
+    @cached_property
+    def batches(self) -> dict[str, list[list[Sample]]]:
+        """By prompt set. They do not depend on what is stored, so a rerun rounds as a first run."""
+        found: dict[str, list[list[Sample]]] = {}
+        for name, prompts in self.experiment.prompts.items():
+            found[name], stems, size = (
+                [],
+                list(map(prompt_name, prompts)),
+                self.experiment.batch_size,
+            )
+            for repeat in range(self.experiment.seeds):
+                parts = zip(prompts, seeds_for(prompts, repeat), stems, strict=True)
+                row = [Sample(prompt, seed, f"{stem}-{seed}") for prompt, seed, stem in parts]
+                found[name] += [row[start : start + size] for start in range(0, len(row), size)]
+        return found
+
+    def metric(self, name: str) -> Metric:
+        """A new instance, so that its network goes when it does."""
+        return self.experiment.metric_classes[name](self.device, torch.float32)
+
+    @cached_property
+    def gauges(self) -> dict[str, Gauge]:
+        return {gauge.name: gauge for gauge in self.experiment.gauges}
+
+    @cached_property
+    def scorers(self) -> dict[str, tuple[Record, str]]:
+        """For each metric and gauge: the fields of its key, and its fingerprint."""
+        found = {n: ({"gauge": n}, fingerprint(type(gauge))) for n, gauge in self.gauges.items()}
+        for metric in map(self.metric, self.experiment.metric_classes):
+            fields: Record = {"metric": metric.name, "dtype": str(metric.dtype)}
+            fields |= {"version": metric.version, "checkpoints": metric.checkpoints()}
+            found[metric.name] = fields, fingerprint(type(metric), sources=metric.sources)
+        return found
+
+    def obstacle(self, metrics: Iterable[Metric], prompts: list[Prompt]) -> InputError | None:
+        try:
+            for metric in metrics:
+                metric.check(prompts * min(self.experiment.seeds, 2))
+        except InputError as error:
+            return error
+        return None
+
+    @cached_property
+    def _arms(self) -> tuple[list[Arm], list[str]]:
+        experiment, arms, left_out = self.experiment, [], []
+        for set_name, prompts in experiment.prompts.items():
+            faults = {
+                m: self.obstacle([self.metric(m)], prompts) for m in experiment.metric_classes
+            }
+            if faults and all(faults.values()):
+                raise InputError(str(next(iter(faults.values()))))
+            left_out += [
+                f"Not run: the metric {m}. {fault}" for m, fault in faults.items() if fault
+            ]
+            metrics = [name for name, fault in faults.items() if not fault]
+            for model, setup in experiment.models.items():
+                traits = find_model(model).traits
+                assert traits  # the experiment has checked that
+                own = {k: getattr(traits, k) for k, value in setup if value is None}
+                for name, row in experiment.rows.items():
+                    method, filled = row.on(model).on(traits), setup.model_copy(update=own)
+                    if fault := self.obstacle(method.scorers, prompts):
+                        left_out.append(f"Not run: the method {name}. {fault}")
+                    else:
+                        arms.append(
+                            Arm(self, model, set_name, name, traits, filled, method, metrics)
+                        )
+        arms.sort(key=lambda arm: list(experiment.models).index(arm.model))
+        return arms, list(dict.fromkeys(left_out))
+
+    @property
+    def arms(self) -> list[Arm]:
+        return self._arms[0]
+
+    @property
+    def left_out(self) -> list[str]:
+        """Why a row or a column cannot be run."""
+        return self._arms[1]
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those that some arm is scored by."""
+        return list(dict.fromkeys(name for arm in self.arms for name in arm.metrics))
+
+    @property
+    def first_rows(self) -> str:
+        rows = (arm.row for arm in self.arms if arm.comes_first)
+        return " and ".join(self.experiment.rows[row].label for row in dict.fromkeys(rows))
+
+    def checkpoints(self) -> dict[str, list[str]]:
+        return {name: self.metric(name).checkpoints() for name in self.metrics}

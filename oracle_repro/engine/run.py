@@ -1,0 +1,80 @@
+"""Fills the store for a plan, and reads the result from it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from oracle_repro.engine.cells import Cell, make_cells
+from oracle_repro.engine.drawing import draw
+from oracle_repro.engine.gathering import Expense, expense_of
+from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.engine.scoring import score
+from oracle_repro.engine.supplies import fetch_everything
+from oracle_repro.engine.survey import find_gaps
+from oracle_repro.engine.work import Work
+from oracle_repro.engine.workers import check_writable
+from oracle_repro.progress import Progress, Say, silently
+
+
+@dataclass(frozen=True)
+class Result:
+    plan: Plan
+    arms: list[Arm]  # all of the plan's, or those that come first
+    work: Work
+    cells: Sequence[Cell]
+    expenses: list[Expense]  # one for each arm
+
+    @property
+    def provenance(self) -> list[dict[str, str]]:
+        """Of the stored samples, which other machines may have made."""
+        origins = [origin for expense in self.expenses for origin in expense.provenance]
+        return [origin for i, origin in enumerate(origins) if origin not in origins[:i]]
+
+    @property
+    def broken(self) -> list[tuple[Arm, str | None]]:
+        """Each arm whose images (None), or scores by a metric, all failed or were given up."""
+        losses = [((x.model, x.prompts, x.method, x.metric), x.tried) for x in self.work.losses]
+        lost, given_up = (
+            Counter(where for where, _ in losses),
+            {w for w, tried in losses if not tried},
+        )
+        found = []
+        for arm in self.arms:
+            images, names = arm.size - lost[*arm.name, None], (*arm.metrics, *self.plan.gauges)
+            for what, due in [(None, arm.size), *((name, images) for name in names)]:
+                if lost[*arm.name, what] >= due > 0 or (*arm.name, what) in given_up:
+                    found.append((arm, what))
+        return found
+
+
+def result_of(plan: Plan, arms: list[Arm], work: Work) -> Result:
+    return Result(plan, arms, work, make_cells(plan, arms), list(map(expense_of, arms)))
+
+
+def run(
+    plan: Plan,
+    progress: Progress = silently,
+    answer: Callable[[Result], None] | None = None,
+    say: Say = lambda line: None,
+) -> Result:
+    """Makes only what the store lacks. The reference and the focus come first, and if other rows
+    then remain to be made, `answer` gets the result of those two."""
+    gaps, work = find_gaps(plan), Work(progress, say)
+    if any(each.images or any(each.scores.values()) for each in gaps):
+        check_writable(plan.store)
+    fetch_everything(gaps)
+    for arm in (
+        arm for arm in plan.arms if arm.fields["checkpoints"] != arm.shelf.fields["checkpoints"]
+    ):
+        del vars(arm)["shelf"]  # a file's hash was not known before it was here
+
+    def make(arms: list[Arm]) -> None:
+        # Scoring waits for the images, so that a model and a scorer never share the memory.
+        draw(plan, arms, work)
+        score(plan, arms, work)
+
+    make(first := [arm for arm in plan.arms if arm.comes_first])
+    if answer and plan.experiment.focus and any(g.has_work and not g.arm.comes_first for g in gaps):
+        answer(result_of(plan, first, work))
+    make([arm for arm in plan.arms if not arm.comes_first])
+    return result_of(plan, plan.arms, work)

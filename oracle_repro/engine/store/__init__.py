@@ -1,0 +1,39 @@
+"""Keeps every sample and score, and serves only what today's code would compute.
+
+docs/store.md describes the format.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from oracle_repro.engine.store.files import Files, Record, key_of
+from oracle_repro.engine.store.format1 import Format1
+from oracle_repro.engine.store.samples import Stored, read_record
+from oracle_repro.engine.store.shelf import Shelf
+
+DEFAULT_STORE = Path("outputs/store")
+
+
+class Store(Files):
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self.former = Format1(self)
+        self.shelves: dict[tuple[str, str], Shelf] = {}
+
+    def shelf(self, fields: Record, settings: Record, code: str) -> Shelf:
+        """`fields` are all that a row's samples depend on, but for their prompts and seeds."""
+        if (key := (key_of(fields), code)) not in self.shelves:
+            self.shelves[key] = Shelf(self, self.former, fields, settings, code)
+        return self.shelves[key]
+
+    def everything(self) -> Iterator[Stored]:
+        """Every sample, whichever code made it. Only the records are read and checked."""
+        yield from self.former.samples
+        for path in sorted(self.root.glob("rows/*/*/[!.]*.png")):
+            with self.checking(path):
+                yield Stored(path, read_record(self, path, whole=False))
+
+    def is_whole(self, sample: Stored) -> bool:
+        with self.checking(sample.path):
+            return bool(read_record(self, sample.path))
+        return False

@@ -1,0 +1,84 @@
+"""The models and published files that a plan needs, each as a thing that can be fetched."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from huggingface_hub import constants
+
+from oracle_repro.downloads.fetch import cache_folder, fetch_all, is_here, reach
+from oracle_repro.downloads.sources import SOURCES
+from oracle_repro.engine.plan import Arm
+from oracle_repro.engine.survey import Gaps
+from oracle_repro.errors import ModelUnavailableError, OracleError
+from oracle_repro.methods.base import Method
+from oracle_repro.metrics.base import Metric
+from oracle_repro.metrics.frechet import Frechet
+from oracle_repro.models.catalogue import find_model
+from oracle_repro.models.files import download_pipeline, folder_of, reach_pipeline
+
+
+@dataclass(frozen=True)
+class Supply:
+    megabytes: int
+    is_here: bool
+    cache: Path  # where a download goes
+    reach: Callable[[], None]  # raises unless a download could start
+    fetch: Callable[[], None]  # downloads what is missing, and checks what is known of it
+
+
+def users(all_gaps: list[Gaps]) -> Iterator[tuple[Arm, Method | Metric]]:
+    """The methods and metrics that these gaps call for, with an arm of each prompt set."""
+    yield from ((gaps.arm, gaps.arm.method) for gaps in all_gaps if gaps.draws)
+    metrics = {(gaps.arm.prompt_set, name): gaps.arm for gaps in all_gaps for name in gaps.metrics}
+    yield from ((arm, arm.plan.metric(name)) for (_, name), arm in metrics.items())
+
+
+def source_supply(name: str) -> Supply:
+    source = SOURCES[name]
+    cache = Path(constants.HF_HUB_CACHE) if source.revision else cache_folder()
+    actions = partial(reach, name), partial(fetch_all, name)
+    return Supply(source.megabytes, is_here(name), cache, *actions)
+
+
+def model_supply(name: str, dtype: str) -> Supply:
+    model, here = find_model(name), folder_of(name, dtype) is not None
+    # The figure is for half precision. Where that has files of its own, the others are twice it.
+    megabytes = model.megabytes * (2 if model.has_fp16_files and dtype != "float16" else 1)
+    if not here:  # a download that was cut short goes on where it stopped
+        blobs = Path(constants.HF_HUB_CACHE, f"models--{model.source.replace('/', '--')}", "blobs")
+        whole = (blob for blob in blobs.glob("*") if not blob.suffix)
+        megabytes = max(1, megabytes - sum(blob.stat().st_size for blob in whole) // 10**6)
+    actions = partial(reach_pipeline, name), partial(download_pipeline, name, dtype)
+    return Supply(megabytes, here, Path(constants.HF_HUB_CACHE), *actions)
+
+
+def supplies_for(all_gaps: list[Gaps]) -> dict[str, Supply]:
+    """What filling these gaps would read, by name."""
+    models = {gaps.arm.model: gaps.arm.setup.dtype for gaps in all_gaps if gaps.needs_model}
+    sources = (name for arm, user in users(all_gaps) for name in user.needs(arm.prompts))
+    return {name: model_supply(name, dtype) for name, dtype in models.items()} | {
+        name: source_supply(name) for name in dict.fromkeys(sources)
+    }
+
+
+def make_ready(user: Method | Metric, arm: Arm) -> None:
+    user.prepare(arm.prompts)
+    if isinstance(user, Frechet):
+        _ = user.reference  # only building it shows that all of it is there
+
+
+def fetch_everything(all_gaps: list[Gaps]) -> None:
+    """Get every file before the first image is made, and name all that are missing at once."""
+    models = {(gaps.arm.model, gaps.arm.setup.dtype) for gaps in all_gaps if gaps.needs_model}
+    steps = (partial(make_ready, user, arm) for arm, user in users(all_gaps))
+    faults: dict[str, None] = {}
+    for step in chain(steps, (partial(download_pipeline, *model) for model in sorted(models))):
+        try:
+            step()
+        except OracleError as error:
+            faults[str(error)] = None
+    if faults:
+        raise ModelUnavailableError("\n".join(["No image was made, because:", *faults]))

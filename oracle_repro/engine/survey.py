@@ -1,0 +1,65 @@
+"""What a plan still needs: which samples and scores, and for those which networks."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.metrics.frechet import Frechet
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """What the store lacks of one arm. What awaits an audit is counted as if it will pass."""
+
+    arm: Arm
+    images: int
+    scores: Counter[str]  # by metric or gauge
+    audits: Counter[str | None]  # the editions that await one, likewise; under None, of the samples
+
+    @property
+    def draws(self) -> bool:
+        return bool(self.images or self.audits[None])
+
+    def runs(self, name: str) -> bool:
+        """Whether a metric or a gauge may have work to do."""
+        return bool(self.draws or self.scores[name] or self.audits[name])
+
+    @property
+    def needs_model(self) -> bool:
+        return self.draws or any(map(self.runs, self.arm.plan.gauges))
+
+    @property
+    def has_work(self) -> bool:
+        return self.needs_model or any(map(self.runs, self.arm.metrics))
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those to load. A distance needs its reference even when every image is scored."""
+        kinds = self.arm.plan.experiment.metric_classes
+        return [n for n in self.arm.metrics if self.runs(n) or issubclass(kinds[n], Frechet)]
+
+
+def whole_gaps(plan: Plan) -> list[Gaps]:
+    """Those of an empty store."""
+    return [
+        Gaps(a, a.size, Counter(dict.fromkeys(a.metrics, a.size)), Counter()) for a in plan.arms
+    ]
+
+
+def gaps_of(arm: Arm) -> Gaps:
+    found = [stored for _, stored in arm.stored(hopeful=True) if stored]
+    gaps = Gaps(arm, arm.size - len(found), Counter(), Counter())
+    gaps.audits[None] = len(list(arm.shelf.samples.doubts(s.name for s in arm.samples())))
+    for name in (*arm.metrics, *arm.plan.gauges):
+        scores = arm.scores(name)
+        gaps.scores[name] = gaps.images + sum(arm.lacks(name, s, scores, True) for s in found)
+        gaps.audits[name] = len(
+            list(scores.doubts(s.id for s in found if arm.lacks(name, s, scores)))
+        )
+        if gaps.scores[name] > gaps.images:  # a log keeps its damage, so it is named only now
+            arm.plan.store.damaged |= arm.shelf.logs.damaged
+    return gaps
+
+
+def find_gaps(plan: Plan) -> list[Gaps]:
+    return [gaps_of(arm) for arm in plan.arms]

@@ -1,0 +1,23 @@
+"""What a run has had to do."""
+
+from dataclasses import dataclass, field
+
+from oracle_repro.engine.audit import Audit
+from oracle_repro.engine.failures import Loss
+from oracle_repro.progress import Progress, Say, silently
+
+
+@dataclass
+class Work:
+    progress: Progress = silently
+    say: Say = lambda line: None
+    images: int = 0  # these two count what the store lacked
+    scores: int = 0
+    audits: list[Audit] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)  # what it lacks still
+
+    def note(self, audits: list[Audit]) -> None:
+        """They are said at once, since making a row again can take days."""
+        self.audits += audits
+        for audit in (audit for audit in audits if audit.metric is None or not audit.agrees):
+            self.say(str(audit))

@@ -1,0 +1,93 @@
+"""A loaded model, and the steps from a batch of samples to its noise and its images."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from oracle_repro.devices import free_memory
+from oracle_repro.engine.failures import reason_for
+from oracle_repro.engine.plan import Arm, Sample
+from oracle_repro.engine.provenance import provenance
+from oracle_repro.engine.store.files import Record
+from oracle_repro.engine.store.samples import Stored
+from oracle_repro.errors import InputError, ModelUnavailableError, OutOfMemoryError, UnmovedWarning
+from oracle_repro.methods.base import Gauge, Method
+from oracle_repro.methods.job import Job, make_job
+from oracle_repro.methods.prepare import Finished, PreparedNoise, finish, prepare
+from oracle_repro.metrics.base import Rows
+from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.traits import Sampling
+
+
+class Workshop:
+    """Only its copy of a method loads scorers, so no more than one row's are in memory."""
+
+    def __init__(self, load: Callable[[], Any], side: int | None = None) -> None:
+        """`side` is that of the images, where it is not the model's own."""
+        self.load, self.side = load, side
+        self.row: tuple[str, Method] | None = None
+        self.short: set[str] = set()  # the rows whose activations did not fit
+        self.runs: dict[Sampling, float] = {}  # the operations of one plain image
+
+    @cached_property
+    def pipe(self) -> Any:
+        try:
+            pipe = self.load()
+        except ModelUnavailableError:
+            raise
+        except Exception as error:  # so that it is not taken for the fault of a sample
+            raise ModelUnavailableError(reason_for(error)) from error
+        pipe.set_progress_bar_config(disable=True)
+        return pipe
+
+    def close(self) -> None:
+        self.row = None
+        if vars(self).pop("pipe", None) is not None:
+            free_memory()
+
+    def job(self, arm: Arm, batch: Sequence[Sample]) -> Job:
+        sampling: Record = arm.setup.model_dump(exclude={"dtype"}) | {
+            "height": self.side,
+            "width": self.side,
+        }
+        return make_job(self.pipe, [s.prompt for s in batch], [s.seed for s in batch], **sampling)
+
+    def noise(
+        self, arm: Arm, batch: list[Sample], alter: Callable[[Job], Job] = lambda job: job
+    ) -> tuple[Job, PreparedNoise]:
+        """A row recomputes its activations once it has run out of memory, and not before."""
+        if self.row is None or self.row[0] != arm.row:
+            self.row = arm.row, arm.method.changed().on(arm.traits)
+        (job := alter(self.job(arm, batch))).model.recompute(arm.row in self.short)
+        try:
+            with warnings.catch_warnings(action="ignore", category=UnmovedWarning):  # it is counted
+                return job, prepare(job, self.row[1])
+        except OutOfMemoryError:
+            if arm.row in self.short or not arm.method.differentiates:
+                raise
+        self.short.add(arm.row)
+        free_memory()
+        return self.noise(arm, batch, alter)
+
+    def finish(self, job: Job, noise: PreparedNoise) -> Finished:
+        finished = finish(job, noise, self.runs.get(job.sampling, 0))
+        self.runs[job.sampling] = finished.run
+        return finished
+
+    def gauge(self, gauge: Gauge, arm: Arm, samples: list[Stored]) -> tuple[Rows, Record]:
+        """In batches no larger than the experiment's, which are known to fit."""
+        values, size = [], arm.plan.experiment.batch_size
+        for part in (samples[start : start + size] for start in range(0, len(samples), size)):
+            job = self.job(arm, [Sample(s.prompt, s.record["seed"], "") for s in part])
+            latents = torch.stack([s.noise().to(job.model.device, job.model.dtype) for s in part])
+            with borrowed(job.model):
+                values += gauge.measure(job, latents)
+        if not np.isfinite(
+            rows := np.array(values, dtype=np.float64).reshape(len(samples), 1)
+        ).all():
+            raise InputError(f"{gauge.name} is not finite.")
+        return rows, {"scale": 1, "provenance": provenance(self.pipe)}

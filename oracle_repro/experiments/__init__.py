@@ -1,1 +1,0 @@
-"""The engine behind every table: definitions, runner, statistics, verdicts and output."""

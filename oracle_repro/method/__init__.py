@@ -1,1 +1,0 @@
-"""The paper's equations on plain tensors. Nothing here knows about diffusers."""

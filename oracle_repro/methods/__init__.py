@@ -1,0 +1,1 @@
+"""Every way to choose initial noise, behind the interface in `base.py`."""

@@ -1,0 +1,176 @@
+"""The interface that every method has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import PIL.Image
+import torch
+from torch import Tensor
+
+from oracle_repro.checks import Checked
+from oracle_repro.errors import UnsupportedPipelineError
+from oracle_repro.methods.job import Job, Outcome
+from oracle_repro.metrics.base import Metric
+from oracle_repro.metrics.registry import load_metric
+from oracle_repro.models.traits import Traits
+from oracle_repro.prompts.prompt import Prompt
+
+# Other checkpoints of one kind of score: optimising one is no fair test of the other.
+RELATIVES = {"hpsv2.1": "hpsv2", "hpsv2": "hpsv2.1", "clip-h": "clip", "clip": "clip-h"}
+
+
+class Method(Checked):
+    """A way to choose initial noise. Its fields are its settings, which pydantic checks.
+
+    `run` returns unit noise shaped as `job.initial`, (batch, *latent shape), or an `Outcome` that
+    holds it. Where no noise alone would redraw the result, the outcome also holds the images. A
+    sample's result must depend only on its own prompt and noise, so take further randomness from
+    `job.other_noise`. Leave the pipeline as it is. Every network that `run` calls is metered.
+
+    >>> class Blend(Method):
+    ...     id = "blend"
+    ...     share: float = Field(default=0.5, ge=0, le=1)
+    ...
+    ...     def run(self, job):
+    ...         return (1 - self.share) ** 0.5 * job.initial + self.share**0.5 * job.other_noise(1)
+
+    A plain function is a method too:
+
+    >>> def antithetic(job):
+    ...     return -job.initial
+    """
+
+    id: ClassVar[str]  # names its results in a store, so it must stay; by default, the class's name
+    objective: ClassVar[str] = ""  # what its trace shows
+    requires: ClassVar[tuple[str, ...]] = ()  # of a model's optional parts, "text" and "layers"
+    effort: ClassVar[str | None] = None  # the whole-number setting that its cost grows with
+    differentiates: ClassVar[bool] = False  # it sends gradients through the denoiser
+    chooses: ClassVar[bool] = False  # among noises, so that keeping the seed's own is no fault
+
+    def __init_subclass__(cls) -> None:
+        cls.id = vars(cls).get("id", cls.__name__)
+
+    @abstractmethod
+    def run(self, job: Job) -> Tensor | Outcome: ...
+
+    def refusal(self, job: Job) -> str | None:
+        """Why it cannot serve this model and sampling, if it cannot."""
+        return None
+
+    def defaults_on(self, traits: Traits) -> dict[str, Any]:
+        """The settings whose defaults depend on the model."""
+        return {}
+
+    def scorer_names(self) -> list[str]:
+        """The metrics that it calls. `load_scorers` gives them, and their files are fetched."""
+        return []
+
+    def passes(self, steps: int, branches: int) -> float:
+        """For a forecast: roughly the denoiser's passes for a sample, beyond its one image."""
+        return 0
+
+    def briefly(self) -> Self:
+        """For a check: with the least effort that still does every kind of work."""
+        return self.changed(**{self.effort: 2} if self.effort else {})
+
+    def for_budget(self, runs: float, cost: Callable[[Self], float]) -> Self | None:
+        """With the most effort that stays within so many runs, or None if it has none that does.
+
+        `cost` measures a method's runs. It is asked twice, and taken to grow evenly with effort.
+        """
+        if (name := self.effort) is None:
+            return None
+        two, three = (cost(self.changed(**{name: n})) for n in (2, 3))
+        most = int(2 + (runs - two) / (three - two) + 1e-9) if three > two else 0
+        return self.changed(**{name: most}) if most >= 1 else None
+
+    def check_fit(self, job: Job) -> None:
+        lacks = [f"its family gives no {x}" for x in self.requires if not job.model.offers(x)]
+        if reason := lacks[0] if lacks else self.refusal(job):
+            raise UnsupportedPipelineError(f"{self.id} cannot serve this pipeline: {reason}.")
+
+    @classmethod
+    def title(cls) -> str:
+        return cls.id
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", fallback=repr)
+
+    def changed(self, **settings: Any) -> Self:
+        """A copy that has loaded nothing, with the settings given to this one, and these."""
+        return type(self)(**{k: getattr(self, k) for k in self.model_fields_set} | settings)
+
+    def on(self, traits: Traits) -> Self:
+        """With a model's defaults in place of the settings that were left out or None."""
+        bare = self.changed()
+        given = {k for k in bare.model_fields_set if getattr(bare, k) is not None}
+        defaults = {k: v for k, v in bare.defaults_on(traits).items() if k not in given}
+        fitted = bare.changed(**defaults)
+        fitted.model_fields_set.difference_update(defaults)  # on another model they are filled anew
+        return self if fitted.settings() == self.settings() else fitted
+
+    def departures(self, traits: Traits) -> dict[str, Any]:
+        """The settings that are not at their defaults, which are all that a store's key holds."""
+        usual = vars(blank := self.model_construct()) | blank.defaults_on(traits)
+        return {k: v for k, v in self.settings().items() if getattr(self, k) != usual.get(k, ...)}
+
+    @cached_property
+    def scorers(self) -> list[Metric]:
+        return [load_metric(name, device="cpu") for name in self.scorer_names()]
+
+    def optimised(self) -> tuple[str, ...]:
+        """The metrics that the method sees. They are no fair measure of it."""
+        names = [metric.name for metric in self.scorers]
+        return tuple(dict.fromkeys([*names, *(RELATIVES.get(name, name) for name in names)]))
+
+    def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
+        """The sources that it would download."""
+        return tuple(source for metric in self.scorers for source in metric.needs(prompts))
+
+    def packages(self) -> tuple[str, ...]:
+        """Those of the `metrics` extra that it imports."""
+        return tuple(package for metric in self.scorers for package in metric.packages)
+
+    def prepare(self, prompts: Sequence[Prompt]) -> None:
+        """Make sure of its packages and files."""
+        for metric in self.scorers:
+            metric.check(prompts)
+            metric.prepare(prompts)
+
+    def checkpoints(self) -> list[str]:
+        """Names for the weights that it uses. Nothing is downloaded for this."""
+        return [f"{m.name} {m.version}: {'; '.join(m.checkpoints())}" for m in self.scorers]
+
+    def load_scorers(self, job: Job, dtype: torch.dtype) -> list[Metric]:
+        """Once, and off the meter."""
+        place, kept = (job.model.device, dtype), vars(self)
+        if kept.get("_place") != place:
+            with job.meter.paused():
+                kept["_loaded"] = [type(metric)(*place) for metric in self.scorers]
+                blank = PIL.Image.new("RGB", (job.sampling.width, job.sampling.height))
+                for metric in kept["_loaded"]:
+                    metric.warm_up(blank, job.prompts)
+            kept["_place"] = place
+        return list(kept["_loaded"])
+
+
+class Gauge(ABC):
+    """An optional column that is read off the noise, with the model loaded.
+
+    `measure` returns one number for each sample. `latents` is the method's result, shaped as
+    `job.initial`. The pipeline is borrowed meanwhile, and the work counts towards no cost.
+
+    >>> class Distance(Gauge):
+    ...     name = "distance"
+    ...
+    ...     def measure(self, job, latents):
+    ...         return (latents - job.initial).flatten(1).norm(dim=1).tolist()
+    """
+
+    name: ClassVar[str]
+    of_change: ClassVar[bool] = False  # it is 0 where the noise has not moved, and needs no model
+
+    @abstractmethod
+    def measure(self, job: Job, latents: Tensor) -> list[float]: ...

@@ -1,0 +1,1 @@
+"""Oracle Noise: its equations, its objective on a pipeline, its settings and its call."""

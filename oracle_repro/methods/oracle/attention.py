@@ -1,0 +1,162 @@
+"""Eq. 11 and 12 on a pipeline: which layers are tapped, and the objective of unit noise."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from oracle_repro.errors import UnsupportedPipelineError
+from oracle_repro.methods.oracle.objective import (
+    attend,
+    guided_factors,
+    total_attention,
+    weakest_subject,
+)
+from oracle_repro.methods.oracle.settings import Reading, Settings
+from oracle_repro.methods.oracle.weighting import weigh_tokens
+from oracle_repro.methods.subjects import find_subjects
+from oracle_repro.models.base import Conditioning, Model
+from oracle_repro.models.compiling import call_compiled, refuse_uncompilable
+from oracle_repro.models.taps import Layer, Tap, TapReader, refuse_fused
+from oracle_repro.models.traits import Sampling
+from oracle_repro.precision import through
+
+
+def three_layers(layers: list[Layer], up_block: int) -> list[Layer]:
+    """§5.1's shallow, middle and deep layer. SDXL's first down block has none, so is skipped."""
+    if layers and not layers[0].block:
+        return [layers[0], layers[(len(layers) - 1) // 2], layers[-1]]
+    blocks = ("down", "mid", f"up {up_block}")
+    found = [next((x for x in layers if x.block.startswith(name)), None) for name in blocks]
+    if not all(found):
+        raise UnsupportedPipelineError(
+            "This UNet lacks cross-attention in its down blocks, its middle block or "
+            f"up block {up_block}."
+        )
+    return [layer for layer in found if layer]
+
+
+def taps_for(model: Model, reading: Reading) -> list[Tap]:
+    def tap_of(layer: Layer) -> Tap:
+        layer = layer if reading.normalised_logits else layer.unnormalised or layer
+        tap = layer.to_text
+        if layer.is_joint:
+            return (
+                replace(tap, keys=layer.to_image.keys + tap.keys) if reading.joint_softmax else tap
+            )
+        return (
+            tap if reading.split_heads else replace(tap, heads=1, scale=tap.scale / tap.heads**0.5)
+        )
+
+    return [tap_of(layer) for layer in three_layers(model.layers(), reading.up_block)]
+
+
+def columns_for(token_weights: Tensor, subjects: list[list[int]]) -> Tensor:
+    """The token weights, and then a column that marks each subject of a prompt that has several.
+
+    A prompt with fewer than the others repeats its own, which leaves the weakest as it is.
+    """
+    most = max((len(positions) for positions in subjects if len(positions) > 1), default=0)
+    marks = token_weights.new_zeros(*token_weights.shape, most)
+    for row, positions in enumerate(subjects):
+        if len(positions) > 1:
+            marks[row, (positions * most)[:most], range(most)] = 1
+    return torch.cat([token_weights[..., None], marks], dim=2)
+
+
+def encode_branches(
+    model: Model, prompts: list[str], sampling: Sampling, settings: Settings
+) -> tuple[list[Conditioning], float]:
+    """The text of each branch of Eq. 11, the unconditional one first, and its s."""
+    guided = settings.cfg_aware and model.guides(sampling.guidance_scale)
+    negatives = sampling.negatives(len(prompts))
+    if negatives is None and settings.choices.empty_unconditional:
+        negatives = [""] * len(prompts)
+    return model.encode(prompts, negatives, guided), sampling.guidance_scale if guided else 1.0
+
+
+def first_input(model: Model, sampling: Sampling, reading: Reading) -> tuple[Tensor, float]:
+    """The timestep of the objective, and the factor from unit noise to the denoiser's input."""
+    timestep, factor = model.first_step(sampling)
+    if reading.timestep is not None:
+        timestep, factor = torch.tensor(reading.timestep), 1.0
+    return timestep.float().to(model.device), factor
+
+
+class AttentionObjective:
+    """Eq. 12, or the balanced objective, of unit noise. Build and call it while `borrowed`."""
+
+    def __init__(
+        self,
+        model: Model,
+        prompts: list[str],
+        sampling: Sampling,
+        settings: Settings,
+        compile: bool = False,
+    ) -> None:
+        self.model, self.sampling, self.compile = model, sampling, compile
+        self.sum_heads = settings.choices.sum_heads
+        refuse_fused(model.denoiser)
+        if compile:
+            refuse_uncompilable(model.denoiser)
+        self.taps = taps_for(model, settings.choices)
+        self.subjects: list[list[int]] = [[] for _ in prompts]
+        if settings.balanced:
+            self.subjects = find_subjects(model.text, prompts, settings.subjects)
+        # Before `encode`, which ends on the encoder that offloading evicts for the denoiser.
+        self.token_weights = weigh_tokens(model, prompts, settings)
+        self.columns = columns_for(self.token_weights, self.subjects)
+
+        texts, self.scale = encode_branches(model, prompts, sampling, settings)
+        linear = all(tap.zero_text_gives_zero for tap in self.taps)
+        if len(texts) == 2 and linear and not texts[0]["states"].any():
+            texts = texts[1:]  # its logits are exactly 0, so that pass need not be run
+        self.branches, self.text = len(texts), model.join(texts)
+        self.known: dict[nn.Module, Tensor] = {}  # what layers have made of the text alone
+        self.timestep, self.input_scale = first_input(model, sampling, settings.choices)
+
+    def of_rows(self, rows: list[int]) -> Self:
+        """The objective of some of the batch's samples."""
+        count = len(self.columns)
+        if rows == list(range(count)):
+            return self
+        part, inputs = copy(self), [b * count + row for b in range(self.branches) for row in rows]
+        part.token_weights, part.columns = self.token_weights[rows], self.columns[rows]
+        part.subjects = [self.subjects[row] for row in rows]
+        part.text = {name: x[inputs] for name, x in self.text.items()}
+        part.known = {module: x[inputs] for module, x in self.known.items()}
+        part.compile = False  # each batch size would be compiled anew
+        return part
+
+    def read(self, x: Tensor, reader: TapReader) -> dict[nn.Module, Tensor]:
+        """The pass itself, which is what `compile` compiles."""
+        model = self.model
+        return reader.read(lambda: model.denoise(x, self.timestep, self.text, self.sampling))
+
+    def tapped(self, x: Tensor) -> dict[nn.Module, Tensor]:
+        with TapReader(self.taps).hooked() as reader:
+            if self.compile and x.requires_grad:  # a lone forward pass is not worth a second graph
+                return call_compiled(AttentionObjective.read, self, x, reader)
+            with self.model.savings(self.known):
+                return self.read(x, reader)
+
+    def factors(self, z: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each tap, the queries and keys whose product is Eq. 11's logits."""
+        x = torch.cat([z * self.input_scale] * self.branches)
+        outputs = through(self.tapped, x, self.model.dtype)
+        return [guided_factors(*t.factors(outputs), self.scale, self.branches) for t in self.taps]
+
+    def attention(self, z: Tensor) -> Iterator[Tensor]:
+        """Eq. 11 at each tap, as (batch, heads, image positions, keys)."""
+        return ((q @ k.mT).softmax(dim=-1) for q, k in self.factors(z))
+
+    def __call__(self, z: Tensor) -> Tensor:
+        layers = [attend(q, k, self.columns) for q, k in self.factors(z)]
+        total = total_attention([paid[..., 0] for paid in layers], self.sum_heads)
+        if self.columns.shape[2] == 1:
+            return total
+        has_subjects = self.columns[..., 1].any(dim=1)
+        return weakest_subject([paid[..., 1:] for paid in layers]).where(has_subjects, total)

@@ -1,0 +1,67 @@
+"""The methods, by name."""
+
+from inspect import isabstract
+from typing import Any
+
+from oracle_repro.errors import InputError
+from oracle_repro.methods.base import Method
+from oracle_repro.methods.best_of_n import BestOfN
+from oracle_repro.methods.gaussian import Gaussian
+from oracle_repro.methods.golden_noise.method import GoldenNoise
+from oracle_repro.methods.initno.search import InitNO
+from oracle_repro.methods.oracle.method import Oracle, SingleStep
+from oracle_repro.methods.random_rotation import RandomRotation
+from oracle_repro.methods.reno import ReNO
+from oracle_repro.methods.stable_noise import StableNoise, StableSelection
+from oracle_repro.models.families import model_for
+from oracle_repro.plugins import resolve
+
+METHODS: dict[str, Any] = {
+    "gaussian": Gaussian,
+    "oracle": Oracle,
+    "oracle-single-step": SingleStep,
+    "oracle-uniform": Oracle(weighting="uniform"),
+    "oracle-euclidean": Oracle(update="euclidean"),
+    "oracle-euclidean-raw": Oracle(update="euclidean-raw"),
+    "oracle-conditional": Oracle(cfg_aware=False),
+    "oracle-adaptive": Oracle(adaptive=True),
+    "oracle-balanced": Oracle(balanced=True),
+    "initno": InitNO,
+    "stable-noise": StableNoise,
+    "stable-noise-selection": StableSelection,
+    "reno": ReNO,
+    "golden-noise": GoldenNoise,
+    "random-rotation": RandomRotation,
+    "best-of-n": BestOfN,
+}
+
+
+def load_method(name: Any, pipe: Any = None, /, **settings: Any) -> Method:
+    """A method with checked settings. It keeps the networks that it loads, for its next call.
+
+    Args:
+        name: Such as "initno" or "mine.py:antithetic"; or a `Method`, its class, or a function.
+        pipe: Fills in the defaults that depend on the model, such as a miniature's own scorers.
+    """
+    found = resolve("method", name, METHODS)
+    if isinstance(found, Method):
+        found = found.changed
+    elif not callable(found) or (isinstance(found, type) and not issubclass(found, Method)):
+        raise InputError(f"{name!r} is neither a Method nor a function of a job.")
+    elif not isinstance(found, type):
+        body = {"run": staticmethod(found), "__module__": "a function"}
+        found = type(getattr(found, "__name__", "function"), (Method,), body)
+    elif isabstract(found):
+        raise InputError(f"The method {found.__name__} needs a function run(self, job).")
+    method: Method = found(**settings)
+    return method.on(model_for(pipe).traits) if pipe else method
+
+
+def id_in_format_1(key: dict[str, Any]) -> tuple[str, bool]:
+    """That format has a class's name and a version. Returns the method's id, and whether the
+    result may be sound: version 1 lost faint float16 gradients, and misread the released code."""
+    names = {"Extended": Oracle} | {k.__name__: k for k in METHODS.values() if isinstance(k, type)}
+    kind: Any = names.get(key["method"], Method)
+    faults = kind.differentiates and key["dtype"] == "float16"
+    faults += key["settings"].get("reading") == "released"
+    return getattr(kind, "id", key["method"]), key["version"] > faults

@@ -1,0 +1,1 @@
+"""Pipeline families, the named models, and sampling. Nothing here knows of any method."""

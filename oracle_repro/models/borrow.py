@@ -1,0 +1,92 @@
+"""Makes a user's pipeline differentiable for a while, and hands it back as it was."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from oracle_repro.errors import UnsupportedPipelineError
+from oracle_repro.models.base import Model
+from oracle_repro.models.threads import TURN
+
+
+def refuse_hooks(denoiser: nn.Module) -> None:
+    """diffusers' own hooks swap weights in place or skip layers, which spoils the backward pass."""
+    for module in denoiser.modules():
+        if hooks := getattr(getattr(module, "_diffusers_hook", None), "hooks", None):
+            raise UnsupportedPipelineError(
+                f"Gradients cannot pass through diffusers' hook {next(iter(hooks))!r}; in place of "
+                "group offloading, layerwise casting or a cache, use enable_model_cpu_offload()."
+            )
+
+
+def ordinary(tensor: Tensor) -> Tensor:
+    """The same memory as a tensor made in inference mode, in a form that autograd accepts."""
+    alias = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    return alias.set_(
+        tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+    )
+
+
+@contextmanager
+def frozen(network: nn.Module) -> Iterator[None]:
+    """Without gradients for the weights, the forward pass keeps about half as much."""
+
+    def thaw(module: nn.Module, name: str) -> None:
+        getattr(module, name).requires_grad_(True)  # by name: offloading replaces parameters
+
+    with ExitStack() as undo:
+        for module in network.modules():
+            for name, weight in list(module.named_parameters(recurse=False)):
+                if weight.is_inference():
+                    undo.callback(setattr, module, name, weight)
+                    setattr(module, name, nn.Parameter(ordinary(weight), requires_grad=False))
+                elif weight.requires_grad:
+                    undo.callback(thaw, module, name)
+                    weight.requires_grad_(False)
+        yield
+
+
+@contextmanager
+def without_dropout(*networks: nn.Module) -> Iterator[None]:
+    """A newly added adapter is in training mode, even in a network that is not."""
+    training = [module for network in networks for module in network.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
+def borrowed(model: Model) -> Iterator[None]:
+    """Gradients are off inside, but can be switched on whatever mode the caller is in."""
+    refuse_hooks(model.denoiser)
+    with TURN, ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        if torch.amp.is_autocast_available(kind := model.device.type):
+            stack.enter_context(torch.autocast(kind, enabled=False))  # logits need float32
+        # A compiled network does not see new hooks, and cannot be stopped half way.
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        # As at the end of a pipeline call, offloaded models go back to the CPU.
+        stack.callback(model.pipe.maybe_free_model_hooks)
+        stack.enter_context(frozen(model.denoiser))
+        encoders = (getattr(model.pipe, name) for name in model.encoder_names)
+        stack.enter_context(without_dropout(model.denoiser, *encoders))
+        yield
+
+
+@contextmanager
+def differentiable_vae(vae: Any) -> Iterator[None]:
+    """SDXL's VAE overflows in float16, so it is widened for a while, as the pipeline does it."""
+    with ExitStack() as stack:
+        stack.enter_context(frozen(vae))
+        if vae.dtype == torch.float16 and vae.config.force_upcast:
+            stack.callback(nn.Module.half, vae)
+            nn.Module.float(vae)
+        yield

@@ -1,0 +1,94 @@
+"""The models that have a name here."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from oracle_repro.downloads.fetch import own_copy, sha256
+from oracle_repro.errors import InputError
+from oracle_repro.miniature import WEIGHTS
+from oracle_repro.models.sd3 import MEDIUM
+from oracle_repro.models.sdxl import BASE, TURBO
+from oracle_repro.models.traits import Traits
+from oracle_repro.plugins import resolve
+
+
+@dataclass(frozen=True)
+class Listing:
+    source: str  # a hub id or a folder
+    revision: str | None = None
+    traits: Traits | None = None  # None leaves them to be guessed from the loaded pipeline
+    has_fp16_files: bool = False  # half the download, for those who run in float16
+    # Rough figures for a dry run. A pass is one sample through the denoiser. For the real models
+    # it is their TFLOP at half the peak of an RTX 4090, and was never timed; a miniature's is an
+    # estimate for two CPU cores.
+    megabytes: int = 0
+    pass_seconds: float = 0
+    sample_bytes: int = 16_000  # in the store: the latent, and the PNG at two bytes a pixel
+
+
+def miniature(name: str, original: Traits, pass_seconds: float) -> Listing:
+    return Listing(str(WEIGHTS / name), traits=original.in_miniature(), pass_seconds=pass_seconds)
+
+
+MODELS = {
+    "sdxl": Listing(
+        "stabilityai/stable-diffusion-xl-base-1.0",
+        revision="462165984030d82259a11f4367a4eed129e94a7b",
+        traits=BASE,
+        megabytes=7000,
+        pass_seconds=6.8 / 82,
+        sample_bytes=2_230_000,
+        has_fp16_files=True,
+    ),
+    "sdxl-turbo": Listing(
+        "stabilityai/sdxl-turbo",
+        revision="71153311d3dbb46851df1931d3ca6e939de83304",
+        traits=TURBO,
+        megabytes=7000,
+        pass_seconds=1.6 / 82,
+        sample_bytes=560_000,
+        has_fp16_files=True,
+    ),
+    "sd3.5-medium": Listing(
+        "stabilityai/stable-diffusion-3.5-medium",
+        revision="b940f670f0eda2d07fbb75229e779da1ad11eb80",
+        traits=MEDIUM,
+        megabytes=17_000,
+        pass_seconds=11.3 / 82,
+        sample_bytes=2_620_000,
+    ),
+    "mini-sdxl": miniature("mini-sdxl", BASE, 0.003),
+    "mini-turbo": miniature("mini-turbo", TURBO, 0.004),
+    "mini-sd3": miniature("mini-sd3", MEDIUM, 0.007),
+}
+
+
+def model_identity(name: str) -> str:
+    """A named model's pinned revision, or else the hash of the files that it is loaded from."""
+    model = find_model(name)
+    if model.revision:
+        return f"{model.source}@{model.revision}"
+    # A clone also has the model as single files at its top, which are large and never read.
+    paths = (path for form in ("*.json", "[!.]*/[!.]*") for path in Path(model.source).glob(form))
+    files = sorted(p for p in paths if p.suffix in (".json", ".safetensors", ".bin", ".txt"))
+    return f"{name} (SHA-256 {hashlib.sha256(' '.join(map(sha256, files)).encode()).hexdigest()})"
+
+
+def find_model(name: str) -> Listing:
+    """A named model, by its name or its source, or a user's own listing as `file.py:name`.
+    Anything else is a hub id or a folder.
+
+    The user's own copy of a named model comes before the hub's.
+    """
+    if name in MODELS and MODELS[name].revision and (copy := own_copy(name, "")):
+        return replace(MODELS[name], source=str(copy), revision=None)
+    if re.fullmatch(r".+\.py:\w+|[\w.]{2,}:\w+", name) and not Path(name).exists():
+        if not isinstance(listing := resolve("model", name, {}), Listing):
+            raise InputError(f"The model {name} must be a Listing.")
+        return listing
+    by_source = {model.source: model for model in MODELS.values()}
+    return (by_source | MODELS).get(
+        name, Listing(str(Path(name).expanduser()) if name.startswith("~/") else name)
+    )

@@ -1,0 +1,136 @@
+"""The one meter of cost: operations, network evaluations, seconds and peak memory."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+
+from oracle_repro.models.base import Model
+from oracle_repro.models.operations import Operations
+from oracle_repro.models.threads import is_thread
+from oracle_repro.precision import Rescaled
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of the whole batch, without the sampling that follows."""
+
+    seconds: float
+    peak_bytes: int  # weights included: allocated on a CUDA device, else resident in the process
+    evaluations: dict[str, int]  # by network and direction; each sample of a pass counts
+    recomputed: bool  # activations, for lack of memory or after an overflow; that takes longer
+    operations: int  # of every network: text encoders, denoiser, decoder, scorers, backward passes
+
+
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+class Stopwatch:
+    """Seconds and peak memory on one device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.seconds, self.peak_bytes, self.running = device, 0.0, 0, False
+
+    def clock(self) -> float:
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+        return time.perf_counter()
+
+    def switch(self, running: bool) -> None:
+        if running == self.running:
+            return
+        self.seconds += -self.clock() if running else self.clock()
+        if self.device.type == "cuda" and running:
+            torch.cuda.reset_peak_memory_stats(self.device)
+        self.note_memory()
+        self.running = running
+
+    def note_memory(self) -> None:
+        on_cuda = self.device.type == "cuda"
+        used = torch.cuda.max_memory_allocated(self.device) if on_cuda else resident_bytes()
+        self.peak_bytes = max(self.peak_bytes, used)
+
+    @contextmanager
+    def watching_memory(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def watch() -> None:  # the system keeps only the peak of the process's whole life
+            while self.device.type != "cuda" and not done.wait(0.02):
+                if self.running:
+                    self.note_memory()
+
+        (watcher := threading.Thread(target=watch, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        with self.watching_memory():
+            self.switch(True)
+            yield
+            self.switch(False)
+
+
+class Meter(Stopwatch):
+    """Also counts operations, and the passes of a pipeline's networks."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model.device)
+        self.model, self.thread = model, threading.get_ident()
+        self.overflows = Rescaled.overflows
+        self.evaluations: Counter[str] = Counter()
+        self.operations = Operations()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For work that is no part of the method: loading weights, and measuring its result."""
+        was_running, counted = self.running, self.operations.count
+        self.switch(False)
+        try:
+            yield
+        finally:
+            self.operations.count = counted
+            self.switch(was_running)
+
+    def count(self, network: str, samples: int) -> None:
+        if self.running:
+            self.evaluations[network] += samples
+
+    def on_call(self, network: str, module: Any, args: Any, kwargs: Any) -> None:
+        x = args[0] if args else kwargs["hidden_states"]
+        # Another thread may be sampling. One with gradients is CUDA's, which repeats our own pass.
+        if not (is_thread(self.thread) or x.requires_grad):
+            return
+        self.count(network, samples := len(x))
+        if x.requires_grad:
+            x.register_hook(lambda _: self.count(f"{network} backward", samples))
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        vae = self.model.pipe.vae
+        networks = {"denoiser": self.model.denoiser} | ({"decoder": vae.decoder} if vae else {})
+        with ExitStack() as stack:
+            for name, network in networks.items():
+                hook = partial(self.on_call, name)
+                stack.enter_context(network.register_forward_pre_hook(hook, with_kwargs=True))
+            with self.timing(), self.operations:
+                yield
+
+    def cost(self) -> Cost:
+        model = self.model
+        always = model.denoiser.is_gradient_checkpointing
+        sometimes = model.recomputed or Rescaled.overflows > self.overflows
+        recomputed = "denoiser backward" in self.evaluations and (always or sometimes)
+        counts = dict(self.evaluations)
+        return Cost(self.seconds, self.peak_bytes, counts, recomputed, self.operations.count)

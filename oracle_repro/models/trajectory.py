@@ -1,0 +1,133 @@
+"""Sampling that can be watched, paused and pruned."""
+
+import copy
+import inspect
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from oracle_repro.errors import InputError, check_integer
+from oracle_repro.models.base import Model
+from oracle_repro.models.borrow import differentiable_vae
+from oracle_repro.models.inputs import check_latents, draw_noise
+from oracle_repro.models.levels import CLEAN, level_at, move
+from oracle_repro.models.sampling import as_images
+from oracle_repro.models.traits import Sampling
+
+
+class Trajectory:
+    """A batch of unit noise on its way to images, one step of the pipeline's scheduler at a time.
+
+    Each row ends in the image that `pipe(...)` draws from that row's noise and seed, whichever
+    other rows were dropped on the way. A method gets one from `job.trajectory()`.
+
+    >>> def brighter_of_two(job):
+    ...     noises = torch.cat([job.initial, job.other_noise(1)])
+    ...     both = job.trajectory(noises)
+    ...     both.step(both.steps // 2)
+    ...     brightness = both.preview().mean(dim=(1, 2, 3)).view(2, count := len(job.initial))
+    ...     rows = [count * int(best) + i for i, best in enumerate(brightness.argmax(dim=0))]
+    ...     return Outcome(noises[rows], images=both.select(rows).finish())
+    """
+
+    @torch.no_grad()
+    def __init__(
+        self, model: Model, texts: list[str], seeds: Sequence[int], sampling: Sampling, z: Tensor
+    ) -> None:
+        shape = model.latent_shape(sampling.height, sampling.width)
+        z = check_latents(z, len(texts), shape, sampling).to(model.device, model.dtype)
+        self.model, self.sampling = model, sampling
+        self.scheduler = model.scheduler_for(sampling, device=model.device)
+        self.steps, self.taken = len(self.scheduler.timesteps), 0
+        self.latents = z * getattr(self.scheduler, "init_noise_sigma", 1)  # as the sampler has them
+        _, self.generators = draw_noise(seeds, shape)
+        guided = model.guides(sampling.guidance_scale)
+        self.texts = model.encode(texts, sampling.negatives(len(texts)), guided)
+        self._outputs: list[Tensor] = []
+
+    @property
+    def done(self) -> bool:
+        return self.taken == self.steps
+
+    @property
+    def timestep(self) -> Tensor:
+        if self.done:
+            raise InputError("The trajectory has taken its last step, and has no next one.")
+        timestep: Tensor = self.scheduler.timesteps[self.taken]
+        return timestep
+
+    def scaled(self) -> Tensor:
+        """The denoiser's input."""
+        scale = getattr(self.scheduler, "scale_model_input", lambda x, _: x)
+        scaled: Tensor = scale(self.latents, self.timestep)
+        return scaled
+
+    @torch.no_grad()
+    def branches(self) -> list[Tensor]:
+        """The denoiser's outputs for the next step, each shaped as the latents: the unconditional
+        one if there is guidance, then the conditional. That step reuses them, so they are free."""
+        if not self._outputs:
+            x, text = torch.cat([self.scaled()] * len(self.texts)), self.model.join(self.texts)
+            output = self.model.denoise(x, self.timestep, text, self.sampling)
+            self._outputs = list(output.chunk(len(self.texts)))
+        return self._outputs
+
+    def guided(self) -> Tensor:
+        first, *second = self.branches()
+        return first + self.sampling.guidance_scale * (second[0] - first) if second else first
+
+    @torch.no_grad()
+    def step(self, count: int = 1) -> None:
+        """Take this many steps, or as many as are left."""
+        takes = inspect.signature(self.scheduler.step).parameters
+        extra = {k: v for k, v in {"generator": self.generators, "eta": 0.0}.items() if k in takes}
+        for _ in range(min(count, self.steps - self.taken)):
+            ahead = self.scheduler.step(self.guided(), self.timestep, self.latents, **extra)
+            self.latents, self._outputs = ahead.prev_sample.to(self.latents.dtype), []
+            self.taken += 1
+
+    def clean(self) -> Tensor:
+        """The finished latents, as the denoiser now predicts them."""
+        if self.done:
+            return self.latents
+        kind, wide = self.model.output_kind, torch.promote_types(self.model.dtype, torch.float32)
+        level = level_at(self.scheduler, kind, self.timestep.item())
+        return move(self.scaled().to(wide), self.guided().to(wide), kind, level, CLEAN)
+
+    @torch.no_grad()
+    def preview(self) -> Tensor:
+        """`clean` as pixels from 0 to 1, (rows, 3, height, width). It costs one decoding."""
+        clean = self.clean()
+        with differentiable_vae(vae := self.model.pipe.vae):
+            return self.model.decode(clean.to(vae.dtype), self.sampling)
+
+    def select(self, rows: Sequence[int]) -> Self:
+        """These rows, in this order, as a trajectory of their own. This one stays as it is."""
+        rows = [check_integer("A row", row, 0, len(self.latents) - 1) for row in rows]
+        if not rows:
+            raise InputError("Select one row or more.")
+
+        def sliced(state: Any) -> Any:
+            """A scheduler of higher order keeps earlier outputs, alone or in lists."""
+            if isinstance(state, list):
+                return [sliced(each) for each in state]
+            has_rows = isinstance(state, Tensor) and state.shape == self.latents.shape
+            return state[rows] if has_rows else state
+
+        part = copy.copy(self)
+        part.scheduler = copy.copy(self.scheduler)
+        vars(part.scheduler).update({k: sliced(v) for k, v in vars(self.scheduler).items()})
+        part.latents, part._outputs = sliced([self.latents, self._outputs])
+        part.generators = [self.generators[row].clone_state() for row in rows]
+        part.texts = [{key: x[rows] for key, x in text.items()} for text in self.texts]
+        return part
+
+    def finish(self) -> list[Image]:
+        self.step(self.steps)
+        pixels = self.preview()
+        if watermark := getattr(self.model.pipe, "watermark", None):
+            pixels = watermark.apply_watermark(2 * pixels - 1) / 2 + 0.5
+        return as_images(self.model, pixels.permute(0, 2, 3, 1).cpu().float().numpy())

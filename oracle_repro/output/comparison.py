@@ -1,0 +1,75 @@
+"""One prompt and one seed, drawn from Gaussian noise and from a method's noise."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image
+
+from oracle_repro.engine.provenance import provenance
+from oracle_repro.methods.base import Method
+from oracle_repro.methods.gaussian import Gaussian
+from oracle_repro.methods.job import Job
+from oracle_repro.methods.prepare import finish, prepare
+from oracle_repro.output.picture import draw_comparison
+
+TAKEN = ("gaussian", "comparison")  # the names of the other pictures
+
+
+@dataclass(frozen=True)
+class Comparison:
+    gaussian: Image
+    optimised: Image
+    record: dict[str, Any]  # all that is needed to make the two again, and what the method did
+
+
+def compare(job: Job, model: str, name: str, method: Method) -> Comparison:
+    noise = prepare(job, method)
+    plain = finish(other := replace(job), prepare(other, Gaussian()))
+    finished = finish(job, noise, plain.run)
+    record = {
+        "prompt": job.texts[0],
+        "model": model,
+        "note": job.model.traits.note,
+        "method": name,
+        "seed": job.seeds[0],
+        "settings": noise.method.settings(),
+        "sampling": noise.sampling,
+        **noise.details[0],
+        "objective_name": noise.method.objective,
+        "objective": noise.traces[0],
+        "optimised_metrics": noise.method.optimised(),
+        "cost": asdict(noise.cost) | {"runs": finished.runs, "total_seconds": finished.seconds},
+        "provenance": provenance(job.model.pipe),
+    }
+    return Comparison(plain.images[0], finished.images[0], record)
+
+
+def new_folder(out: Path, prompt: str, seed: int) -> Path:
+    """A folder of its own for each run, so that no earlier picture is overwritten."""
+    words = "-".join(re.findall(r"\w+", prompt.lower()))[:48].strip("-") or "prompt"
+    for attempt in count(1):
+        folder = out / (f"{words}-seed{seed}" + (f"-{attempt}" if attempt > 1 else ""))
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def save(comparison: Comparison, out: Path) -> Path:
+    record = comparison.record
+    folder = new_folder(out, record["prompt"], record["seed"])
+    comparison.gaussian.save(folder / "gaussian.png")
+    name = record["method"].rpartition(":")[2]  # of a plug-in, without its file
+    comparison.optimised.save(
+        folder / f"{'mine' if name != record['method'] and name in TAKEN else name}.png"
+    )
+    text = json.dumps(record, indent=1, ensure_ascii=False)
+    (folder / "run.json").write_text(text + "\n", encoding="utf-8")
+    draw_comparison(comparison.gaussian, comparison.optimised, record, folder / "comparison.png")
+    return folder

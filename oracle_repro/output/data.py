@@ -1,0 +1,123 @@
+"""A result as JSON or CSV, and the samples behind it."""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from oracle_repro.engine.cells import Place
+from oracle_repro.engine.columns import GAIN, LEVEL, RATIO
+from oracle_repro.engine.forecast import Forecast
+from oracle_repro.engine.gathering import scored_samples
+from oracle_repro.models.traits import MINIATURE_NOTE
+from oracle_repro.output.pages import Grid, Page, heading
+from oracle_repro.paper.definitions import MINI
+from oracle_repro.paper.results import TableResult
+from oracle_repro.paper.selection import TablePlan
+from oracle_repro.paper.verdicts import NOT_RUN
+
+Records = list[dict[str, Any]]
+
+
+def about(plan: TablePlan) -> dict[str, Any]:
+    note = MINIATURE_NOTE if plan.scale == MINI else None
+    return {"table": plan.table.number, "scale": plan.scale, "partial": plan.partial, "note": note}
+
+
+def result_json(result: TableResult) -> dict[str, Any]:
+    plan, work = result.plan, result.work
+    lists = {"cells": LEVEL, "gains": GAIN, "ratios": RATIO}
+    printed = plan.table.printed.items()
+    return {
+        **about(plan),
+        "title": plan.table.title,
+        **{
+            name: [asdict(c) for c in result.cells if c.kind == kind]
+            for name, kind in lists.items()
+        },
+        "not_run": [claim._asdict() for claim in result.not_run],
+        "left_out": plan.left_out,
+        "costs": [asdict(expense) for expense in result.expenses],
+        "made": {"latents": work.images, "images": work.images, "scores": work.scores},
+        "audits": [asdict(audit) for audit in work.audits],
+        "damaged": sorted(map(str, plan.store.damaged)),
+        "lost": [asdict(loss) for loss in work.losses],
+        "protocol": to_jsonable_python(plan.protocol)
+        | {"limit": plan.options.limit, "reading": plan.options.reading},
+        "checkpoints": plan.checkpoints(),
+        "printed_in_paper": [Place(LEVEL, *key)._asdict() | {"printed": v} for key, v in printed],
+        "provenance": result.provenance,
+    }
+
+
+def forecast_json(plan: TablePlan, forecast: Forecast) -> dict[str, Any]:
+    return about(plan) | {
+        "rows": [asdict(row) for row in forecast.rows],
+        "downloads": forecast.downloads,
+        "damaged": sorted(map(str, plan.store.damaged)),
+        "estimated_seconds": forecast.seconds,
+        "answer_seconds": forecast.answer_seconds,
+        "store_bytes": forecast.store_bytes,
+    }
+
+
+def cell_records(result: TableResult) -> Records:
+    records, runs = [], {(e.model, e.prompts, e.method): e.runs for e in result.expenses}
+    for cell in result.cells:
+        fields = asdict(cell)
+        low, high = fields.pop("interval") or (None, None)
+        del fields["extremes"]
+        lost = fields.pop("lost")
+        records.append(
+            fields | {"low": low, "high": high, "lost": lost, "runs": runs[cell.place[1:4]]}
+        )
+    return records + [claim._asdict() | {"verdict": NOT_RUN} for claim in result.not_run]
+
+
+def sample_records(result: TableResult) -> Iterator[dict[str, Any]]:
+    kinds, scales = result.plan.experiment.metric_classes, result.plan.experiment.scales
+    for arm in result.arms:
+        names = {"model": arm.model, "prompts": arm.prompt_set, "method": arm.row}
+        for _, sample, stored, scores in scored_samples(arm):
+            values = {
+                name: scales.get(name, score.scale) * float(score.values[0])
+                for name, score in scores.items()
+                if name in kinds and kinds[name].per_image
+            }
+            about = {"prompt": sample.prompt.text, "seed": sample.seed}
+            yield (
+                names
+                | about
+                | values
+                | {"image": str(stored.path), "moved": stored.record["moved"]}
+            )
+
+
+def columns_of(records: Records) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name in record))
+
+
+def samples_page(plan: TablePlan, records: Records) -> Page:
+    def text(value: Any) -> str:
+        return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+    names = [name for name in columns_of(records) if name != "image"]
+    rows = [[text(record.get(name, "")) for name in names] for record in records]
+    note = [MINIATURE_NOTE] if plan.scale == MINI else []
+    return [heading(plan), Grid("Samples", names, rows, labels=4), *note]
+
+
+def as_csv(plan: TablePlan, records: Records) -> str:
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run a text that starts as a formula does."""
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return "'" + value if is_formula else value
+
+    shared = {key: value for key, value in about(plan).items() if key != "note"}
+    writer = csv.DictWriter(text := io.StringIO(), [*shared, *columns_of(records)])
+    writer.writeheader()
+    writer.writerows(shared | {k: inert(v) for k, v in record.items()} for record in records)
+    return text.getvalue()

@@ -1,0 +1,93 @@
+"""Each run's own summary in the store, from which a report needs no model and no prompt file."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from oracle_repro.engine.store import Store
+from oracle_repro.engine.store.files import Record, key_of
+from oracle_repro.errors import ReadOnlyStoreError
+from oracle_repro.fingerprint import fingerprint
+from oracle_repro.output.pages import heading, result_page
+from oracle_repro.paper.results import TableResult
+from oracle_repro.paper.selection import TablePlan
+
+
+def run_fields(plan: TablePlan) -> Record:
+    protocol, sets = plan.protocol, plan.experiment.prompts.values()
+    # Without checkpoints, of which one is known only once it has been downloaded.
+    rows = [arm.fields | {"checkpoints": None} for arm in plan.arms]
+    return {
+        "table": plan.table.number,
+        "scale": plan.scale,
+        "models": {name: setup.dtype for name, setup in protocol.models.items()},
+        "made_by": key_of(rows),
+        "prompts": key_of([[[prompt.text, prompt.spec] for prompt in each] for each in sets]),
+        "methods": list(protocol.rows),
+        "metrics": plan.metrics,
+        "reading": plan.options.reading,
+        "images": sum(arm.size for arm in plan.arms),
+        "seeds": protocol.seeds,
+    }
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def findings(run: Record) -> str:
+    """Equal for two notes of one measurement, even if one is from an earlier format."""
+    cells = [
+        [c["kind"], c["method"], c["metric"], f"{c['value']:.9g}"] for c in run.get("cells", ())
+    ]
+    return key_of([run["key"]["table"], run["key"]["scale"], cells or run["key"]])
+
+
+def write(store: Store, fields: Record, about: Record) -> None:
+    with suppress(ReadOnlyStoreError):  # such a store may still hold the whole table
+        store.write_note("runs", fields, about)
+
+
+def note_start(plan: TablePlan) -> None:
+    """So that a run which is stopped shows as unfinished."""
+    if plan.store.note("runs", fields := run_fields(plan)) is None:
+        write(plan.store, fields, {"heading": heading(plan), "date": now()})
+
+
+def has_result(plan: TablePlan) -> bool:
+    return "cells" in (plan.store.note("runs", run_fields(plan)) or {})
+
+
+def note_result(result: TableResult, whole: TablePlan) -> None:
+    """Under the key of the `whole` plan, of which the result may have only the first rows."""
+    plan, store, checked = result.plan, whole.store, {cell.place for cell in result.claims}
+    run = {
+        "key": (fields := run_fields(whole)),
+        "heading": heading(plan),
+        "code": fingerprint(),
+        "page": [
+            part if isinstance(part, str) else asdict(part) for part in result_page(result)[1:]
+        ],
+        "cells": [asdict(cell) | {"is_claim": cell.place in checked} for cell in result.cells],
+        "not_run": len(result.not_run),
+        "checkpoints": plan.checkpoints(),
+    }
+    # A run is dated by when its numbers were first measured, so an export changes nothing.
+    dates = [each["date"] for each in read_runs(store) if findings(each) == findings(run)]
+    run["date"], before = min(dates, default=now()), store.note("runs", fields) or {}
+    if "cells" in before and findings(before) != findings(run):
+        write(store, fields | {"replaced": findings(before)}, before)
+    if key_of({name: before.get(name) for name in run}) != key_of(run):
+        write(store, fields, run)
+
+
+def read_runs(store: Store) -> list[Record]:
+    """By table; then the paper's scale and reading first, the largest, and the latest."""
+
+    def order(run: Record) -> tuple[int, bool, bool, int]:
+        key = run["key"]
+        return key["table"], key["scale"] != "paper", key["reading"] != "paper", -key["images"]
+
+    notes = (run for run in store.notes("runs") if "replaced" not in run["key"])
+    runs = {findings(run): run for run in sorted(notes, key=lambda run: run["format"])}.values()
+    return sorted(sorted(runs, key=lambda run: run["date"], reverse=True), key=order)

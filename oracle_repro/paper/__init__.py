@@ -1,0 +1,1 @@
+"""The eight tables as data, and the verdicts on their claims."""

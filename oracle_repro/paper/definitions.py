@@ -1,0 +1,156 @@
+"""The tables as data: each is one file in `tables/`, beside what they all share."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from oracle_repro.engine.cells import Place, places
+from oracle_repro.engine.columns import GAIN, LEVEL
+from oracle_repro.engine.experiment import NORM, SECONDS, Experiment, Row, Setup
+from oracle_repro.errors import InputError
+from oracle_repro.methods.oracle.method import ObjectiveGain, Oracle
+from oracle_repro.metrics.registry import METRICS
+from oracle_repro.prompts.prompt import Prompt
+
+TABLES = Path(__file__).parent / "tables"
+
+GAUSSIAN, ORACLE = "gaussian", "oracle"
+PAPER, MINI = "paper", "mini"
+OBJECTIVE_GAIN = ObjectiveGain.name
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    within: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How a table is measured at one scale."""
+
+    models: dict[str, Setup]
+    prompts: list[str]
+    rows: dict[str, Row]
+    columns: dict[str, str]  # each column's metric; a column may be one category of it
+    seeds: int
+    batch_size: int
+    tolerances: dict[str, Tolerance]  # by metric or column, or by "method column"
+    scales: dict[str, float] = field(default_factory=dict)  # where not the metric's own
+    not_comparable: list[dict[str, Any]] = field(default_factory=list)  # a reason, and its claims
+    stands_for: dict[str, str] = field(default_factory=dict)  # miniature names to the paper's
+
+    def experiment(self, prompts: dict[str, list[Prompt]], reading: str = "paper") -> Experiment:
+        def in_reading(row: Row) -> Row:
+            settings = row.settings | {"reading": reading}
+            return (
+                row.model_copy(update={"settings": settings})
+                if isinstance(row.on(""), Oracle)
+                else row
+            )
+
+        metrics = [name for name in dict.fromkeys(self.columns.values()) if name in METRICS]
+        return Experiment(
+            models=self.models,
+            prompts=prompts,
+            rows={name: in_reading(row) for name, row in self.rows.items()},
+            metrics=metrics,
+            gauges=[ObjectiveGain()],
+            categories={
+                m: [c for c, source in self.columns.items() if source == m] for m in metrics
+            },
+            scales=self.scales,
+            focus=ORACLE if ORACLE in self.rows else None,
+            seeds=self.seeds,
+            batch_size=self.batch_size,
+        )
+
+    def places(self) -> list[Place]:
+        return list(places(self.experiment({name: [] for name in self.prompts})))
+
+
+@dataclass(frozen=True)
+class Table:
+    number: int
+    title: str
+    printed: dict[tuple[str, str, str, str], float]  # by model, prompts, method and column
+    protocols: dict[str, Protocol]
+    last_digit: dict[str, float]  # of the printed numbers, in columns where it is not 0.01
+    note: str  # on the printed numbers
+
+    def in_paper(self, claim: Place) -> float | None:
+        """What the paper prints for a claim, or what follows from two of its numbers."""
+        kind, model, prompts, method, metric = claim
+        value = self.printed.get((model, prompts, method, metric))
+        if kind == LEVEL or value is None:
+            return value
+        other = self.printed.get((model, prompts, GAUSSIAN if kind == GAIN else ORACLE, metric))
+        if other is None:
+            return None
+        return round(value - other, 6) if kind == GAIN else value / other
+
+    def claims(self, scale: str) -> list[Place]:
+        """All that a whole run is checked for. A miniature's times are shown, but not checked."""
+        claims = self.protocols[scale].places()
+        if scale == MINI:
+            return [claim for claim in claims if claim.metric != SECONDS]
+        return [claim for claim in claims if self.in_paper(claim) is not None]
+
+
+def table_numbers() -> list[int]:
+    return sorted(int(path.stem.removeprefix("table")) for path in TABLES.glob("table*.toml"))
+
+
+def read_file(name: str) -> dict[str, Any]:
+    return tomllib.loads((TABLES / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def with_shared(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """A shared tolerance or rule applies only if the table has its metric, on its usual scale."""
+    metrics = {column.split(":")[0] for column in own["columns"]} - own.get("scales", {}).keys()
+    tolerances = {k: v for k, v in shared["tolerances"].items() if k in metrics or k not in METRICS}
+    rules = [rule for rule in shared.get("not_comparable", []) if metrics & set(rule["metric"])]
+    return (
+        shared
+        | own
+        | {
+            "tolerances": tolerances | own.get("tolerances", {}),
+            "not_comparable": rules + own.get("not_comparable", []),
+            "rows": own.get("rows", {}) | shared.get("rows", {}),
+        }
+    )
+
+
+def read_protocol(data: dict[str, Any], shared_rows: dict[str, Any]) -> Protocol:
+    own_rows = data.pop("rows", {})
+    rows = {
+        name: Row(**{"method": name} | shared_rows.get(name, {}) | own_rows.get(name, {}))
+        for name in shared_rows | own_rows
+    }
+    parts = [column.split(":") for column in [*data.pop("columns"), OBJECTIVE_GAIN, NORM, SECONDS]]
+    return Protocol(
+        models={name: Setup(**setup) for name, setup in data.pop("models").items()},
+        rows=rows,
+        columns={part[-1]: part[0] for part in parts},
+        tolerances={name: Tolerance(**each) for name, each in data.pop("tolerances").items()},
+        **data,
+    )
+
+
+def load_table(number: int) -> Table:
+    if number not in table_numbers():
+        available = ", ".join(map(str, table_numbers()))
+        raise InputError(f"The paper has no Table {number}; choose from {available}.")
+    data, shared = read_file(f"table{number}"), read_file("shared")
+    printed = {
+        (model, prompts, method, column): value
+        for model, prompts, method, *values in data["printed"]["rows"]
+        for column, value in zip(data["printed"]["columns"], values, strict=False)
+    }
+    protocols = {
+        scale: read_protocol(with_shared(data[scale], shared[scale]), data["rows"])
+        for scale in (PAPER, MINI)
+    }
+    last_digit, note = data["printed"].get("last_digit", {}), data["printed"].get("note", "")
+    return Table(number, data["title"], printed, protocols, last_digit, note)

@@ -1,0 +1,64 @@
+"""What can be done for a table short of running it: a dry run, its downloads, and the check."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from oracle_repro.devices import free_bytes, size
+from oracle_repro.downloads.sources import SOURCES
+from oracle_repro.engine.check.checklist import Checklist
+from oracle_repro.engine.check.run import Scope, check_plan
+from oracle_repro.engine.check.supplies import fetch_plan, prompts_or_blanks
+from oracle_repro.engine.forecast import Forecast, blanks, forecast
+from oracle_repro.engine.provenance import environment
+from oracle_repro.engine.survey import find_gaps
+from oracle_repro.errors import InputError
+from oracle_repro.models.catalogue import MODELS, find_model
+from oracle_repro.paper.definitions import Table
+from oracle_repro.paper.selection import Options, TablePlan, plan_table, select, table_device
+from oracle_repro.prompts.registry import PROMPT_SETS, load_prompts
+
+CPU = torch.device("cpu")
+
+
+def dry_run(table: Table, scale: str, options: Options) -> tuple[TablePlan, Forecast]:
+    names = select(table, scale, options).prompts
+    absent = [name for name in names if name in PROMPT_SETS and not PROMPT_SETS[name].is_here()]
+    plan = plan_table(
+        table, scale, options, CPU, lambda n: (blanks if n in absent else load_prompts)(n)
+    )
+    ahead = forecast(plan, find_gaps(plan))
+    files = {(source := PROMPT_SETS[name].source): SOURCES[source].megabytes for name in absent}
+    return plan, replace(ahead, downloads=files | ahead.downloads)
+
+
+def fetch_table(table: Table, scale: str, options: Options, checklist: Checklist) -> None:
+    fetch_plan(
+        plan_table(table, scale, options, CPU, partial(prompts_or_blanks, checklist)), checklist
+    )
+
+
+def check_table(
+    table: Table, scale: str, options: Options, checklist: Checklist, scope: Scope
+) -> tuple[TablePlan, Forecast | None]:
+    models = select(table, scale, options).models  # which refuses a mistyped option at once
+    devices = []
+
+    def find_device() -> str:
+        devices.append(device := table_device(scale, options.device))
+        return f"{environment(device)['hardware']}, with {size(free_bytes(device))} free"
+
+    has_device = checklist.attempt("device", find_device)
+    try:
+        for name in (name for name in models if find_model(name) != MODELS[name]):
+            checklist.say(f"Hashing your copy of {name}, which names its results…")
+        read = partial(prompts_or_blanks, checklist)
+        plan = plan_table(table, scale, options, [*devices, CPU][0], read)
+        for note in (*plan.fitted_budgets, *plan.left_out):
+            checklist.say(note)
+        scope = replace(scope, keeps_dtype=bool(options.dtype))
+        return plan, check_plan(plan, checklist, scope, has_device)
+    except (InputError, OSError):
+        checklist.raise_problems()  # the first cause is among these, if there are any
+        raise

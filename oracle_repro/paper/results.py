@@ -1,0 +1,60 @@
+"""A table's result: the engine's cells, each with its verdict."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from oracle_repro.engine.cells import Place
+from oracle_repro.engine.run import Result
+from oracle_repro.errors import InputError
+from oracle_repro.paper.definitions import MINI
+from oracle_repro.paper.selection import TablePlan
+from oracle_repro.paper.verdicts import Judged, load_stored, stored_path, with_verdict
+from oracle_repro.writing import replacing
+
+
+@dataclass(frozen=True)
+class TableResult(Result):
+    plan: TablePlan
+    cells: Sequence[Judged]
+
+    @property
+    def claims(self) -> list[Judged]:
+        """The cells that the table is checked for."""
+        checked = set(self.plan.table.claims(self.plan.scale))
+        return [cell for cell in self.cells if cell.place in checked]
+
+    @property
+    def not_run(self) -> list[Place]:
+        measured = {cell.place for cell in self.cells}
+        return [claim for claim in self.plan.table.claims(self.plan.scale) if claim not in measured]
+
+
+def conclude(plan: TablePlan, result: Result) -> TableResult:
+    stored = load_stored(plan.table.number) if plan.scale == MINI else {}
+    cells = [with_verdict(plan, cell, stored, result.expenses) for cell in result.cells]
+    rows = {arm.row: plan.protocol.rows[arm.row] for arm in result.arms}
+    if len(result.arms) < len(plan.arms):  # only the first rows are finished
+        plan = replace(plan, protocol=replace(plan.protocol, rows=rows))
+    return TableResult(plan, result.arms, result.work, cells, result.expenses)
+
+
+def record(result: TableResult) -> None:
+    """Make a whole miniature run the one that later runs are checked against."""
+    plan = result.plan
+    if result.work.losses:
+        raise InputError(
+            f"Only a whole run can be recorded, and this failed: {result.work.losses[0]}"
+        )
+    if plan.scale != MINI or plan.partial or plan.protocol.seeds != plan.own.seeds:
+        raise InputError("Only a miniature table's own protocol can be recorded.")
+    lines = []
+    for cell in result.claims:
+        ends = [round(end, 6) for end in cell.interval or ()]
+        fields = {"value": round(cell.value, 6), "interval": ends, "n": cell.n}
+        lines.append(f' "{cell.place}": {json.dumps(fields)}')
+    # One claim a line, so that a change shows well in a diff.
+    claims = ",\n".join(lines)
+    text = f'{{"provenance": {json.dumps(result.provenance)}, "claims": {{\n{claims}\n}}}}'
+    with replacing(stored_path(plan.table.number)) as file:
+        file.write(text.encode() + b"\n")

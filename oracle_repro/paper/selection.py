@@ -1,0 +1,127 @@
+"""From a table and the user's options to a plan."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+
+from oracle_repro.checks import Checked, one_of
+from oracle_repro.devices import dtype_name
+from oracle_repro.engine.experiment import MOST_SEEDS, Setup
+from oracle_repro.engine.plan import Plan
+from oracle_repro.engine.store import DEFAULT_STORE, Store
+from oracle_repro.engine.workers import worker_device
+from oracle_repro.errors import InputError, choose
+from oracle_repro.methods.oracle.settings import READINGS
+from oracle_repro.metrics.registry import METRICS
+from oracle_repro.paper.definitions import GAUSSIAN, PAPER, Protocol, Table
+from oracle_repro.prompts.prompt import Prompt
+from oracle_repro.prompts.registry import PROMPT_SETS, load_prompts
+
+
+class Options(Checked):
+    """What a user can change. Left alone, they give the table's own protocol."""
+
+    models: Sequence[str] = ()
+    prompts: Sequence[str] = ()  # names or files
+    methods: Sequence[str] = ()
+    metrics: Sequence[str] = ()
+    reading: Annotated[str, one_of("reading", READINGS)] = "paper"
+    limit: int | None = Field(default=None, ge=1, le=10**9)
+    seeds: int | None = Field(default=None, ge=1, le=MOST_SEEDS)
+    dtype: str | None = None
+    batch_size: int | None = Field(default=None, ge=1, le=4096)
+    device: str | None = None
+    store: Path = DEFAULT_STORE
+
+
+@dataclass(frozen=True, eq=False)
+class TablePlan(Plan):
+    table: Table
+    scale: str
+    options: Options
+    protocol: Protocol  # as it will be run
+    set_sizes: dict[str, int]  # before any limit
+
+    @property
+    def own(self) -> Protocol:
+        return self.table.protocols[self.scale]
+
+    @property
+    def partial(self) -> bool:
+        """Cut down or changed. More seeds and another batch size are neither."""
+        same = replace(self.protocol, seeds=self.own.seeds, batch_size=self.own.batch_size)
+        whole = all(len(arm.prompts) == self.set_sizes[arm.prompt_set] for arm in self.arms)
+        cut = self.protocol.seeds < self.own.seeds or not whole or bool(self.left_out)
+        return cut or same != self.own or self.options.reading != "paper"
+
+    @property
+    def fitted_budgets(self) -> list[str]:
+        notes = []
+        for row in (row for row in self.protocol.rows.values() if row.fitted):
+            budgets = (
+                f"{', '.join(f'{name} = {value}' for name, value in settings.items())} on {model}"
+                for model, settings in row.fitted.items()
+                if model in self.protocol.models
+            )
+            notes.append(
+                f"The paper does not state {row.label}'s budget, so it is fitted to the time that "
+                f"this table prints: {'; '.join(budgets)}."
+            )
+        return notes
+
+
+def subset(what: str, wanted: Sequence[str], available: dict[str, Any]) -> dict[str, Any]:
+    for name in wanted:
+        choose(what, name, available)
+    return {name: value for name, value in available.items() if name in wanted or not wanted}
+
+
+def select(table: Table, scale: str, options: Options) -> Protocol:
+    """The table's protocol, with the options checked and applied."""
+    own, where = table.protocols[scale], f"in Table {table.number} called"
+    models = subset(f"model {where}", options.models, own.models)
+    if options.dtype is not None:
+        dtype: dict[str, Any] = {"dtype": dtype_name(options.dtype)}
+        models = {model: Setup(**dict(setup) | dtype) for model, setup in models.items()}
+    names = (name.lower() if name.lower() in PROMPT_SETS else name for name in options.prompts)
+    sources = dict.fromkeys(name for name in own.columns.values() if name in METRICS)
+    dropped = sources.keys() - subset(f"metric {where}", options.metrics, sources).keys()
+    return replace(
+        own,
+        columns={column: name for column, name in own.columns.items() if name not in dropped},
+        models=models,
+        prompts=list(dict.fromkeys(names)) or own.prompts,
+        # Every gain is over Gaussian noise.
+        rows=subset(f"method {where}", options.methods and [GAUSSIAN, *options.methods], own.rows),
+        seeds=options.seeds or own.seeds,
+        batch_size=options.batch_size or own.batch_size,
+    )
+
+
+def table_device(scale: str, name: str | None, instead: str = "pass --mini") -> torch.device:
+    device = worker_device(name)
+    if scale == PAPER and device.type == "cpu" and name is None:
+        raise InputError(f"There is no GPU here, and the paper's models need one; {instead}.")
+    return device
+
+
+def plan_table(
+    table: Table,
+    scale: str,
+    options: Options,
+    device: torch.device | None = None,
+    read: Callable[[str], list[Prompt]] = load_prompts,
+) -> TablePlan:
+    protocol, device = select(table, scale, options), device or table_device(scale, options.device)
+    sets = {name: read(name) for name in protocol.prompts}
+    experiment = protocol.experiment(
+        {n: x[: options.limit] for n, x in sets.items()}, options.reading
+    )
+    sizes = {name: len(prompts) for name, prompts in sets.items()}
+    return TablePlan(
+        experiment, device, Store(options.store), table, scale, options, protocol, sizes
+    )

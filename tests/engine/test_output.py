@@ -1,0 +1,133 @@
+"""The `table` command's formats and its dry run."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from oracle_repro.output import formats
+from oracle_repro.output.pages import Grid
+from tests.support.commands import run
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def table(options):
+    result = run("table", *options.split())
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def test_a_partial_table_in_each_format():
+    options = "4 --mini --limit=3 --seeds=1 --method=oracle"
+    first = table(f"{options} --json")
+    assert "100%" in first.stderr
+    assert "Made 6 of 6 latents" in first.stderr
+    report = json.loads(first.stdout)
+    assert (report["scale"], report["partial"]) == ("mini", True)
+    promised = {"model", "prompts", "method", "metric", "value", "interval", "n", "expected"}
+    for cell in report["cells"] + report["gains"]:
+        assert promised <= cell.keys()
+        assert cell["verdict"] == (
+            "not comparable" if cell["metric"] == "seconds" else "inconclusive"
+        )
+        assert cell["interval"][0] <= cell["value"] <= cell["interval"][1]
+    levels = {(cell["method"], cell["metric"]): cell["value"] for cell in report["cells"]}
+    for gain in report["gains"]:
+        difference = levels["oracle", gain["metric"]] - levels["gaussian", gain["metric"]]
+        assert gain["value"] == pytest.approx(difference, abs=1e-9)
+
+    rows = list(csv.DictReader(io.StringIO(table(f"{options} --format=csv").stdout)))
+    found = {
+        (r["method"], r["metric"]): float(r["value"])
+        for r in rows
+        if r["kind"] == "level" and r["value"]
+    }
+    assert found == levels
+    for form in ("terminal", "markdown", "latex"):
+        text = " ".join(table(f"{options} --format={form}").stdout.split())
+        gain = f"{levels['oracle', 'objective_gain']:.2f}"
+        for words in (
+            "(partial)",
+            "in miniature",
+            "inconclusive",
+            "not run",
+            "nothing final",
+            gain,
+        ):
+            assert words in text
+
+
+TEXTS = [
+    '=HYPERLINK("http://127.0.0.1")\r=1',
+    "[b]<script>a|b</script> $x^$ 50% \\end{tabular} *c*\nd, e",
+    "a ring",
+]
+
+
+@pytest.mark.filterwarnings("default::oracle_repro.errors.PromptWarning")
+def test_prompts_and_their_files_name_stay_text():
+    Path("@[red]_.json").write_text(json.dumps(TEXTS))
+    options = "3 --mini --prompts=@[red]_.json --method=best-of-n"
+    text = " ".join(table(options).stdout.split())
+    assert "on @[red]_.json" in text
+    assert "Not run: the metric judge" in text
+    assert "Not run: the method best-of-n" in text
+
+    listed = json.loads(table(f"{options} --samples --json").stdout)["samples"]
+    assert [sample["prompt"] for sample in listed] == TEXTS
+    assert Path(listed[0]["image"]).is_file()
+    rows = csv.DictReader(io.StringIO(table(f"{options} --samples --format=csv").stdout))
+    assert [row["prompt"] for row in rows] == ["'" + TEXTS[0], *TEXTS[1:]]
+    tokens = MarkdownIt("js-default", {"html": True}).parse(
+        table(f"{options} --samples --format=markdown").stdout
+    )
+    parts = [child for token in tokens for child in token.children or ()]
+    assert {part.type for part in parts} == {"text"}
+    assert TEXTS[1].replace("\n", "\\n") in [part.content for part in parts]
+
+
+def test_latex_has_booktabs_rules_and_no_live_character_of_a_text():
+    lines = formats.latex(["T", Grid("G", ["a", "b"], [["[1] \\x{y}", "$&%#_^~"]])]).splitlines()
+    assert lines[3:-1] == [
+        r"\begin{tabular}{lr}",
+        r"\toprule",
+        r"a & b \\",
+        r"\midrule",
+        r"{[}1] \textbackslash{}x\{y\} & \$\&\%\#\_\textasciicircum{}\textasciitilde{} \\",
+        r"\bottomrule",
+    ]
+
+
+def test_a_dry_run_counts_what_is_stored_and_writes_nothing():
+    def ahead(limit):
+        report = json.loads(table(f"{options} --limit={limit} --dry-run --json").stdout)
+        (row,) = report["rows"]
+        return (
+            row["images_to_make"],
+            row["images_stored"],
+            row["scores_to_make"],
+            row["seconds"] > 0,
+        )
+
+    options = "3 --mini --method=gaussian"
+    assert ahead(5) == (5, 0, 20, True)
+    assert not list(Path().iterdir())
+    table(f"{options} --limit=2")
+    assert (ahead(5), ahead(2)) == ((3, 2, 12, True), (0, 2, 0, False))
+
+
+def test_a_dry_run_at_the_papers_scale_needs_no_gpu_and_no_network(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "empty")
+    monkeypatch.delattr("oracle_repro.downloads.fetch.download")
+    report = json.loads(table("7 --dry-run --json").stdout)
+    assert sum(row["images_to_make"] for row in report["rows"]) == 3 * (89 + 200)
+    assert {"sdxl", "hps-v2.0", "golden-noise", "drawbench"} <= report["downloads"].keys()
+    assert "Estimated time" in table("4 --dry-run").stdout
+    assert not list(Path().iterdir())

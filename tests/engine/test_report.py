@@ -1,0 +1,98 @@
+"""`oracle-repro report`."""
+
+import base64
+import io
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from oracle_repro.engine import engine
+from tests.support.commands import run
+
+TEXTS = ['<script>alert("x")</script> $x^$ {{ 7 * 7 }} &amp;', "a red ring"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts += [data] * bool(data.strip())
+
+    def having(self, attribute):
+        return [attributes[attribute] for _, attributes in self.tags if attribute in attributes]
+
+
+def report(*options):
+    result = run("report", *options)
+    assert result.exit_code == 0, result.output
+    return Page(result.stdout.strip())
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.filterwarnings("default::oracle_repro.errors.PromptWarning")
+def test_the_page_holds_the_store_and_nothing_from_outside(monkeypatch):
+    Path("<b>.json").write_text(json.dumps(TEXTS))
+    table = ["table", 3, "--mini", "--prompts=<b>.json", "--method=oracle", "--json"]
+    gain = json.loads(run(*table).stdout)["gains"][0]
+    samples = json.loads(run(*table, "--samples").stdout)["samples"]
+    Path("<b>.json").unlink()
+    monkeypatch.setattr(engine, "generate", None)
+    assert run("table", 4, "--mini").exit_code == 1  # stopped before its first image
+
+    page = report()
+    assert page.having("id")[:2] == ["verdicts", "tables"]
+    assert {tag for tag, _ in page.tags}.isdisjoint({"script", "link", "b"})
+    assert all(link.startswith(("#", "data:")) for link in page.having("href") + page.having("src"))
+    assert {*TEXTS, "not run", "unfinished: run it again to resume", "28.71"} <= set(page.texts)
+    assert any(f"on <b>.json, Small CLIP: {gain['value']:+.2f}" in text for text in page.texts)
+    assert any("No claim of the paper is decided" in text for text in page.texts)
+    assert "3.0" in page.texts  # the heaviest token
+
+    first = min(TEXTS, key=page.texts.index)
+    for source, sample in zip(
+        page.having("src"), [s for s in samples if s["prompt"] == first], strict=False
+    ):
+        shown = Image.open(io.BytesIO(base64.b64decode(source.split(",")[1])))
+        assert np.array_equal(shown, Image.open(sample["image"]))
+    assert len(report("--pairs=1").having("src")) == 2
+
+    Path(samples[0]["image"]).write_bytes(b"")
+    next(Path("outputs/store/runs").glob("*/*")).write_text("{")
+    page = report("--out=new/r.html")
+    assert len(page.having("src")) == 2
+    assert any("Damaged files that were left out: 2" in text for text in page.texts)
+
+
+def test_a_store_of_format_1_gives_a_report():
+    shutil.copytree(Path(__file__).parent / "store-format-1", "old")
+    page = report("--store=old")
+    assert any(text.startswith("Table 3") and "(partial)" in text for text in page.texts)
+    assert len(page.having("src")) == 2
+    (row,) = (
+        i for i, text in enumerate(page.texts) if text.startswith("mini-turbo on p.txt, Judge")
+    )
+    assert page.texts[row + 1 : row + 6] == ["0", "0", "0", "0", "49"]  # its own prompts: not run
+    assert not any("Damaged" in text for text in page.texts)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"), [("--pairs=1", "holds no results"), ("--out=a.py", ".html")]
+)
+def test_bad_input(option, message):
+    result = run("report", option)
+    assert (result.exit_code, message in result.stderr, list(Path().iterdir())) == (1, True, [])

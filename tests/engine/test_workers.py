@@ -1,0 +1,97 @@
+"""Two workers on a CPU, under torchrun and under pytest-xdist; and pytest's own interface."""
+
+import json
+import threading
+import time
+from functools import partial
+
+import pytest
+import torch
+
+from oracle_repro import InputError
+from oracle_repro.engine.store import Store
+from oracle_repro.engine.workers import share, worker_device
+from tests.support.commands import python, run
+from tests.support.results import numbers_in
+
+TABLE = (
+    "table 3 --mini --method=oracle --limit=6 --batch-size=1 --dtype=float64 --device=cpu --json"
+)
+
+
+def test_each_task_is_done_once_and_nobody_returns_early(tmp_path):
+    done, seen = {}, []
+
+    def task(name):
+        if name not in done:
+            time.sleep(0.05)
+            done.setdefault(name, []).append(threading.get_ident())
+
+    def worker():
+        share(Store(tmp_path), [(name, partial(task, name)) for name in "abcdefg"])
+        seen.append(len(done))
+
+    workers = [threading.Thread(target=worker) for _ in range(3)]
+    for thread in workers:
+        thread.start()
+    for thread in workers:
+        thread.join()
+    assert seen == [7, 7, 7]
+    assert sum(map(len, done.values())) == 7
+    assert len({ident for (ident,) in done.values()}) > 1
+
+
+@pytest.mark.parametrize(
+    ("variable", "prefix"), [("LOCAL_RANK", ""), ("PYTEST_XDIST_WORKER", "gw")]
+)
+def test_each_worker_has_its_own_gpu(monkeypatch, variable, prefix):
+    for name, value in [("is_available", True), ("device_count", 2), ("set_device", None)]:
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    monkeypatch.setenv(variable, f"{prefix}1")
+    assert (worker_device(None), worker_device("cpu").type) == (torch.device("cuda:1"), "cpu")
+    monkeypatch.setenv(variable, f"{prefix}2")
+    with pytest.raises(InputError, match="more workers than GPUs here; start 2"):
+        worker_device(None)
+
+
+def test_torchrun_prints_one_table_with_one_workers_numbers(tmp_path):
+    launch = (
+        "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --local-addr=127.0.0.1"
+    )
+    launch += " --rdzv-endpoint=127.0.0.1:0 -m oracle_repro"
+    two = python(*launch.split(), *TABLE.split(), "--store", tmp_path / "two", OMP_NUM_THREADS=1)
+    assert two.returncode == 0, two.stderr
+    assert two.stderr.count("Made ") == 1
+    one = run(*TABLE.split(), "--store", tmp_path / "one")
+    for ours, theirs in zip(*(numbers_in(json.loads(r.stdout)) for r in (one, two)), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-4)
+
+
+def reproduce(options, **variables):
+    result = python("-m", "pytest", "reproductions", "-q", *options.split(), **variables)
+    return result.returncode, result.stdout + result.stderr
+
+
+def test_pytest_with_two_workers_checks_each_claim_and_prints_once(tmp_path):
+    options = f"-m mini --table 3 --method gaussian --device cpu -n 2 --store {tmp_path}"
+    code, output = reproduce(options)
+    assert (code, output.count("Table 3: "), "5 passed" in output) == (0, 1, True), output
+    assert len(list(tmp_path.glob("images/*/*"))) == 115
+
+
+def test_a_cut_down_run_passes_nothing():
+    code, output = reproduce("-m mini --table 3 --method gaussian --limit 3")
+    assert (code, "5 xfailed" in output, "passed" in output) == (0, True, False), output
+    assert "(partial)" in output
+    assert "inconclusive: too few samples: 3 of the table's 115" in output
+
+
+@pytest.mark.skipif(torch.backends.mps.is_available(), reason="this GPU cannot be hidden")
+def test_asking_for_a_gpu_that_is_not_there_fails():
+    code, output = reproduce("-m gpu --table 2", CUDA_VISIBLE_DEVICES="")
+    assert (code, "no GPU" in output, "-m mini" in output) == (4, True, True)
+
+
+def test_asking_for_a_missing_table_fails():
+    code, output = reproduce("-m mini --table 4 --table 9")
+    assert (code, "no Table 9" in output) == (4, True)
