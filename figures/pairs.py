@@ -22,7 +22,7 @@ class Pairs:
 def pairs_of(study: Study, title: str, texts: tuple[str, ...]) -> Pairs:
     chosen = list(texts[: study.limit])
     result = study.run([Prompt(text) for text in chosen])
-    images = {PAIR[arm.row].label: [s.image() for s in study.samples(arm)] for arm in result.arms}
+    images = {PAIR[arm.row].label: [s.image() for s in arm.stored()] for arm in result.arms}
     caption = (
         f"{len(chosen)} pairs, each from one seed; {study.settings}. Prompts and seeds were fixed "
         "before looking."

@@ -11,10 +11,11 @@ from figures.setups import SETUPS
 from oracle_repro.cli.common import quiet_libraries, say
 from oracle_repro.devices import free_memory
 from oracle_repro.engine.experiment import Experiment, Row
-from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.engine.plan import Plan
 from oracle_repro.engine.run import Result, run
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.samples import Stored
+from oracle_repro.engine.work import Work
 from oracle_repro.errors import OracleError, check_integer, choose
 from oracle_repro.fingerprint import fingerprint, of_code
 from oracle_repro.methods.base import Gauge
@@ -95,7 +96,7 @@ class Study:
             batch_size=protocol.batch_size,
         )
         self.release()
-        result = run(Plan(experiment, self.device, Store(self.store.root)), self.quietly, say=say)
+        result = run(Plan(experiment, self.device, Store(self.store.root)), Work(self.quietly, say))
         if losses := result.work.losses:
             raise OracleError(f"A figure needs all its samples, and this failed: {losses[0]}")
         return result
@@ -103,9 +104,6 @@ class Study:
     def quietly(self, items: Any, total: int, task: str) -> Any:
         quiet_libraries()  # only now, since a warm store needs none of them imported
         return self.progress(items, total, task)
-
-    def samples(self, arm: Arm) -> list[Stored]:
-        return [stored for _, stored in arm.stored() if stored]
 
     @cached_property
     def pipe(self) -> Any:

@@ -57,7 +57,7 @@ def measure(study: Study) -> dict[str, Any]:
     prompts = prompts[:PROMPTS][: study.limit]
     result = study.run(prompts, metrics=[study.setup.detector], seeds=SEEDS)
     samples, metric = (
-        list(map(study.samples, result.arms)),
+        [arm.stored() for arm in result.arms],
         result.plan.metric(study.setup.detector),
     )
     counts = [subjects_shown(study, metric, row) for row in samples]

@@ -60,6 +60,4 @@ def size(count: float) -> str:
 
 def check_room(device: torch.device, needed: int) -> None:
     if needed > (free := free_bytes(device)):
-        raise OutOfMemoryError(
-            f"The weights take {size(needed)}, and {device} has {size(free)} free."
-        )
+        raise OutOfMemoryError(f"The weights take {size(needed)}; {device} has {size(free)} free.")

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from oracle_repro.engine.check.checklist import Checklist
-from oracle_repro.engine.check.run import Scope
+from oracle_repro.engine.check.trials import Scope
 from oracle_repro.engine.run import Result, run
+from oracle_repro.engine.work import Work
 from oracle_repro.errors import NothingWorkedError
 from oracle_repro.output import runs
 from oracle_repro.output.pages import Page, result_page, work_done
@@ -47,7 +48,7 @@ def run_table(
         display.show([*result_page(first), "The baselines, which are not run yet, start now."])
 
     runs.note_start(plan)
-    result = conclude(plan, run(plan, display.progress, answer, display.say))
+    result = conclude(plan, run(plan, Work(display.progress, display.say), answer))
     for line in work_done(result):
         display.say(line)
     runs.note_result(result, plan)

@@ -24,8 +24,11 @@ UNIT = torch.ones(1, 4, 8, 12)
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        *[({"eta": eta}, "eta, an angle") for eta in (-0.1, 2, math.nan, math.inf, "0.1")],
-        ({"eta": math.inf, "update": "euclidean-raw"}, "eta, a learning rate"),
+        *[({"eta": eta}, "eta must be") for eta in (-0.1, math.nan, math.inf, "0.1")],
+        ({"eta": 2}, "eta, an angle"),
+        ({"rate": 2}, "oracle has no setting rate"),
+        ({"compile": "no"}, "true or false"),
+        ({"eta": math.inf, "update": "euclidean-raw"}, "eta must be"),
         *[({"steps": steps}, "steps must be") for steps in (-1, 2.5, True, 10**9)],
         *[({"guidance_scale": scale}, "guidance_scale") for scale in (-1, math.nan)],
         *[({"num_inference_steps": n}, "num_inference_steps") for n in (0, 1000)],
@@ -103,8 +106,8 @@ def test_a_pipeline_without_a_text_encoder():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"mid_block_type": None}, "lacks SDXL's cross-attention"),
-        ({"down_block_types": ["DownBlock2D"] * 3}, "lacks SDXL's cross-attention"),
+        ({"mid_block_type": None}, "lacks cross-attention"),
+        ({"down_block_types": ["DownBlock2D"] * 3}, "lacks cross-attention"),
     ],
 )
 def test_a_unet_without_the_tapped_layers(changes, message):

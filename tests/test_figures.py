@@ -24,9 +24,10 @@ from figures import study as study_module
 from figures.study import Study
 from figures.style import save
 from oracle_repro import load_metric, oracle_noise
-from oracle_repro.engine.plan import Options, seeds_for
+from oracle_repro.engine.plan import seeds_for
 from oracle_repro.methods.oracle.loop import value_and_gradient
 from oracle_repro.paper.definitions import load_table, table_numbers
+from oracle_repro.paper.selection import Options
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.reproduce import run_table
 from theory import DIMENSIONS
@@ -88,7 +89,7 @@ def test_a_point_of_the_sweep_is_the_tables_own_cell(study, monkeypatch):
     monkeypatch.setattr(sweeps, "SWEEPS", {"eta": [(0.005, 10)], "steps": [(0.3, 2)]})
     curves = sweeps.measure(study)["curves"]
     table = run_table(3, "mini", Options(methods=["oracle"], limit=4, store=study.store.root))
-    assert table.work.images == (0, 8)
+    assert table.work.images == 0
     cells = {(c.kind, c.metric): c for c in table.cells if c.method == "oracle"}
     for kind, metric in [("level", "objective_gain"), ("gain", "judge"), ("gain", "saturation")]:
         (point,) = curves[metric, "eta", "Oracle"]

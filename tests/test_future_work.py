@@ -14,11 +14,10 @@ from oracle_repro import (
     oracle_noise,
     prepare_noise,
 )
+from oracle_repro.methods.job import make_job
 from oracle_repro.methods.oracle.attention import AttentionObjective
-from oracle_repro.methods.oracle.method import Oracle
+from oracle_repro.methods.oracle.objective import weakest_subject
 from oracle_repro.models.borrow import borrowed
-from oracle_repro.models.families import model_for
-from oracle_repro.models.traits import Sampling
 from tests.support.measures import SMALL, angle, step_error
 from tests.support.pipelines import NAMES, build
 
@@ -27,10 +26,12 @@ TEXTS = [prompt.text for prompt in PROMPTS]
 PAIRS = [prompt for prompt in PROMPTS if len(prompt.spec["include"]) == 2]
 
 
-def test_both_are_off_by_default_and_absent_from_oracles_stored_keys(mini):
-    settings = oracle_noise(mini, "a ring", steps=0).settings
-    assert (settings.max_angle, settings.balanced) == (None, False)
-    assert " ".join(Oracle().settings()) == "eta steps reading update weighting cfg_aware"
+def test_both_are_off_by_default(mini):
+    text, call = "a red circle and a blue square", {"seed": 0, "eta": 0.02, "steps": 3}
+    usual = oracle_noise(mini, text, **call).latents
+    for name in ("adaptive", "balanced"):
+        off, on = (oracle_noise(mini, text, **call, **{name: x}).latents for x in (False, True))
+        assert (torch.equal(usual, off), torch.equal(usual, on)) == (True, False)
 
 
 @pytest.mark.parametrize("name", ["mini-sdxl", "mini-turbo"])
@@ -76,11 +77,24 @@ def test_samples_that_stop_at_different_times_give_what_they_give_alone(narrow, 
 
 def strengths(pipe, texts, noise, z):
     """Each token's strength, from the whole maps."""
-    with borrowed(model := model_for(pipe)):
-        objective = AttentionObjective(model, texts, Sampling(**noise.sampling), noise.settings)
-        maps = [x[..., -noise.token_weights.shape[1] :] for x in objective.attention(z)]
-    layers = zip([1, 1.5, 2], (x.mean(dim=1) for x in maps), strict=True)
-    return sum(alpha * (x.amax(dim=1) + 0.1 * x.mean(dim=1)) for alpha, x in layers)
+    with borrowed((job := make_job(pipe, texts, **noise.sampling)).model):
+        maps = AttentionObjective(job, noise.settings).attention(z)
+        layers = [x[..., -noise.token_weights.shape[1] :].mean(dim=1) for x in maps]
+    # One token at a time, so that the weakest of one is that token's own strength.
+    tokens = range(layers[0].shape[-1])
+    return torch.stack(
+        [weakest_subject([x[:, None, :, [t]] for x in layers]) for t in tokens], 1
+    ).exp()
+
+
+def test_a_strength_is_the_peak_and_a_tenth_of_the_mean_over_the_weighted_layers():
+    flat, peaked = [0.2, 0.2, 0.2, 0.2], [0.0, 0.0, 0.0, 0.8]
+    first = torch.tensor([flat, peaked]).T[None, None]
+    silent = torch.zeros_like(first)
+    # Both subjects have the same mean attention, but only one has a place of its own.
+    assert weakest_subject([first, silent, silent]).exp() == pytest.approx(0.22)
+    assert weakest_subject([silent, silent, first]).exp() == pytest.approx(0.44)
+    assert weakest_subject([first, first.flip(-1), silent]).exp() == pytest.approx(0.82 + 0.33)
 
 
 @pytest.mark.parametrize("reading", ["paper", "released"])
@@ -170,8 +184,9 @@ def test_the_comparison_counts_what_the_methods_do(minis, tmp_path, capsys):
     assert (tmp_path / "future.png").exists()
 
     study = Study("mini-turbo", tmp_path / "store", "cpu")
-    costs = {label: p.evaluations for label, p in quality.measure(study, PROMPTS[:3], 1).items()}
-    assert [costs[label] for label in ("Oracle", "Adaptive", "Best of 2")] == [20, 9, 1]
+    costs = {label: p.runs for label, p in quality.measure(study, PROMPTS[:3], 1).items()}
+    assert costs["Random rotation"] == 1 < costs["Adaptive"] < costs["Oracle"] < costs["ReNO"]
+    assert 2 < costs["Best of 2"] < 2.5  # two images, and the small CLIP twice
     noise = oracle_noise(minis("mini-turbo"), TEXTS[:3], seed=0, measure_final=True)
     gain = 100 * (noise.final_objective / noise.objective[0] - 1).mean()
     assert schedule.rows(study, TEXTS[:3])[0][3] == f"{gain:+.2f}"
@@ -179,7 +194,7 @@ def test_the_comparison_counts_what_the_methods_do(minis, tmp_path, capsys):
     # An image that the judge calls right has both subjects, and these prompts ask for no more.
     pairs = [prompt for prompt in PAIRS if prompt.category == "two_object"][:4]
     absent = missing.measure(study, pairs, 2)["gaussian"]
-    line = study.run(pairs, metrics=["judge"], seeds=2).lines[0]
-    right = load_metric("judge").score(list(study.images(line)), pairs * 2).per_image
+    arm = study.run(pairs, metrics=["judge"], seeds=2).arms[0]
+    right = load_metric("judge").score([s.image() for s in arm.stored()], pairs * 2).per_image
     assert (absent.T.ravel() / 100).tolist() == [1 - each for each in right]
     assert 0 < absent.mean() < 100

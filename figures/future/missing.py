@@ -24,7 +24,7 @@ def measure(study: Study, prompts: list[Prompt], seeds: int) -> dict[str, Scores
     }
     result = study.run(prompts, rows, [study.setup.detector], seeds)
     metric = result.plan.metric(study.setup.detector)
-    shown = {n.row: np.array(subjects_shown(study, metric, study.samples(n))) for n in result.arms}
+    shown = {n.row: np.array(subjects_shown(study, metric, n.stored())) for n in result.arms}
     return {row: np.where(n < 2, 100.0, 0).reshape(seeds, -1).T for row, n in shown.items()}
 
 

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from oracle_repro.bench.timing import Case, Measured, Ours
+from oracle_repro.bench.timing import Measured
 from oracle_repro.devices import DTYPES
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.loop import value_and_gradient
+from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.methods.sphere import angle_between, tangent
 from oracle_repro.models.borrow import borrowed
 
@@ -28,13 +30,13 @@ def difference(ours: Tensor, plain: Tensor) -> float | None:
     return ratio if math.isfinite(ratio) else None
 
 
-def agreement(case: Case, ours: Measured, plain: Measured) -> dict[str, Any]:
+def agreement(job: Job, ours: Measured, plain: Measured) -> dict[str, Any]:
     checked = {
         "token_weights": difference(ours.token_weights, plain.token_weights),
         "objective": difference(ours.value, plain.value),
         "gradient": difference(ours.gradient, plain.gradient),
     }
-    tolerances, start = TOLERANCES.get(case.model.dtype, EXACT), case.z.cpu()
+    tolerances, start = TOLERANCES.get(job.model.dtype, EXACT), job.initial.cpu()
     return checked | {
         # Shown, but not checked: the loop can amplify rounding.
         "latents": difference(ours.latents - start, plain.latents - start),
@@ -43,17 +45,17 @@ def agreement(case: Case, ours: Measured, plain: Measured) -> dict[str, Any]:
     }
 
 
-def precisions(case: Case) -> dict[str, float | None]:
+def precisions(job: Job, settings: Settings) -> dict[str, float | None]:
     """The cosine between each half precision's step and float32's, or None if it overflows.
 
     The denoiser is cast in place, to spare memory, so this must be the last use of it.
     """
     steps = {}
     for name in ("float32", "float16", "bfloat16"):  # each loses more digits than the one before
-        nn.Module.to(case.model.denoiser, DTYPES[name])
-        with borrowed(case.model):
-            objective = AttentionObjective(*Ours(case).call)
-            gradient = value_and_gradient(objective, z := case.z.float())[1]
+        nn.Module.to(job.model.denoiser, DTYPES[name])
+        with borrowed(job.model):
+            objective = AttentionObjective(job, settings)
+            gradient = value_and_gradient(objective, z := job.initial.float())[1]
         steps[name] = tangent(z.cpu().double().flatten(1), gradient.cpu().double().flatten(1))
     exact = steps.pop("float32")
     cosines = {name: angle_between(step, exact).cos().item() for name, step in steps.items()}

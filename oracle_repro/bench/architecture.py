@@ -5,6 +5,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from oracle_repro.bench.counting import Count, Tally
 from oracle_repro.bench.plain import PlainObjective
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.loop import value_and_gradient
 from oracle_repro.methods.oracle.settings import Settings
@@ -12,6 +13,7 @@ from oracle_repro.models.architecture import Architecture
 from oracle_repro.models.base import Model
 from oracle_repro.models.borrow import borrowed
 from oracle_repro.models.traits import Sampling
+from oracle_repro.prompts.prompt import Prompt
 
 __all__ = ["Architecture", "Skeleton"]
 
@@ -36,7 +38,10 @@ class Skeleton:
         """Of the first iteration, and of a step of sampling, with `room` bytes for activations."""
         model, tally = self.model, Tally()
         model.free_bytes = lambda device: room - tally.bytes
-        call = (model, [prompt], sampling, Settings(reading=reading))
+        call = (
+            Job(model, [Prompt(prompt)], [0], sampling, torch.empty(0)),
+            Settings(reading=reading),
+        )
         with borrowed(model):
             ours = AttentionObjective(*call)
             plain = PlainObjective(*call, ours.token_weights)

@@ -8,14 +8,13 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor, nn
 
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.attention import encode_branches, first_input, taps_for
 from oracle_repro.methods.oracle.objective import guided_attention, weighted_attention
 from oracle_repro.methods.oracle.settings import Reading, Settings
 from oracle_repro.methods.oracle.token_weights import impact
-from oracle_repro.models.base import Model
 from oracle_repro.models.taps import TapReader
 from oracle_repro.models.text import Encoder, Tokens
-from oracle_repro.models.traits import Sampling
 
 
 def one_at_a_time(clip: Encoder, tokens: Tokens, device: torch.device, reading: Reading) -> Tensor:
@@ -29,19 +28,12 @@ def one_at_a_time(clip: Encoder, tokens: Tokens, device: torch.device, reading: 
 
 
 class PlainObjective:
-    def __init__(
-        self,
-        model: Model,
-        prompts: list[str],
-        sampling: Sampling,
-        settings: Settings,
-        token_weights: Tensor,
-    ) -> None:
-        self.model, self.sampling, self.reading = model, sampling, settings.choices
-        self.token_weights, self.taps = token_weights, taps_for(model, self.reading)
-        texts, self.scale = encode_branches(model, prompts, sampling, settings)
-        self.branches, self.text = len(texts), model.join(texts)
-        self.timestep, self.input_scale = first_input(model, sampling, self.reading)
+    def __init__(self, job: Job, settings: Settings, token_weights: Tensor) -> None:
+        self.model, self.sampling, self.reading = job.model, job.sampling, settings.choices
+        self.token_weights, self.taps = token_weights, taps_for(job.model, self.reading)
+        texts, self.scale = encode_branches(job, settings)
+        self.branches, self.text = len(texts), job.model.join(texts)
+        self.timestep, self.input_scale = first_input(job, self.reading)
 
     def denoise(self, z: Tensor) -> Tensor:
         """This is also all that the network does in one step of sampling."""

@@ -10,17 +10,17 @@ from pydantic import Field
 
 from oracle_repro.bench.agreement import agreement, precisions
 from oracle_repro.bench.architecture import Architecture, Skeleton
-from oracle_repro.bench.timing import Case, Ours, Plain, measure
+from oracle_repro.bench.timing import Ours, Plain, measure
 from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import check_dtype, dtype_name, free_bytes, pick_device
 from oracle_repro.engine.provenance import environment
 from oracle_repro.errors import InputError, OutOfMemoryError, explain_out_of_memory
-from oracle_repro.methods.oracle.method import published
-from oracle_repro.methods.oracle.settings import MOST_STEPS, READINGS, Settings
+from oracle_repro.methods.job import make_job
+from oracle_repro.methods.oracle.method import Oracle, published
+from oracle_repro.methods.oracle.settings import MOST_STEPS, READINGS
 from oracle_repro.models.catalogue import find_model
-from oracle_repro.models.families import model_for
 from oracle_repro.models.files import explain_damage
-from oracle_repro.models.inputs import plan_sampling, starting_noise
+from oracle_repro.models.inputs import plan_sampling
 from oracle_repro.models.loading import default_dtype, load_pipeline
 from oracle_repro.models.traits import Sampling
 
@@ -97,11 +97,11 @@ class Benchmark:
             report[name] |= {"needed_bytes": needed, "fits": needed <= memory}
         return report
 
-    def count(self) -> tuple[Report, Sampling, Settings]:
+    def count(self) -> tuple[Report, Sampling, Oracle]:
         options = self.options
         self.say("Counting operations and memory")
         skeleton, memory = Skeleton(self.architecture, self.dtype), self.memory()
-        own, defaults = skeleton.model.default_side, published(skeleton.model.traits)
+        own, usual = skeleton.model.default_side, published(skeleton.model.traits)
         sides = list(dict.fromkeys(min(own, most) for most in CPU_SIDES)) if self.on_cpu else [own]
         for side in sides if options.size is None else [options.size]:
             sampling = plan_sampling(skeleton.model, height=side, width=side)
@@ -109,7 +109,7 @@ class Benchmark:
                 break
 
         slow = self.on_cpu and report["plain"]["flop"] > FULL_SIZE_FLOP
-        steps = options.steps or (min(defaults.steps, CPU_STEPS) if slow else defaults.steps)
+        steps = options.steps or (min(usual.steps, CPU_STEPS) if slow else usual.steps)
         about = {
             "model": options.model,
             "weights": "none" if options.dry_run else "random" if options.random_weights else "own",
@@ -124,11 +124,7 @@ class Benchmark:
             "environment": environment(self.device),
             "note": None,
         }
-        return (
-            about | report,
-            sampling,
-            Settings(eta=defaults.eta, steps=steps, reading=options.reading),
-        )
+        return about | report, sampling, Oracle(eta=usual.eta, steps=steps, reading=options.reading)
 
     def memory(self) -> int:
         """What the run may take. A dry run has no limit but the one that it is given."""
@@ -150,23 +146,21 @@ class Benchmark:
             pipe.enable_model_cpu_offload(device=self.device)
         return pipe
 
-    def measure(self, report: Report, sampling: Sampling, settings: Settings) -> None:
-        model = model_for(self.load())
-        z = starting_noise(model, sampling, [0])
-        case = Case(model, PROMPT, sampling, settings, z)
-        report["note"] = model.traits.note
+    def measure(self, report: Report, sampling: Sampling, settings: Oracle) -> None:
+        job = make_job(self.load(), PROMPT, 0, **dict(sampling))
+        report["note"] = job.model.traits.note
         # Ours goes first, because a process keeps much of the memory that it has once used.
-        versions = {"ours": Ours(case, self.options.compile)}
+        versions = {"ours": Ours(job, settings, self.options.compile)}
         if report["plain"]["fits"]:
-            versions["plain"] = Plain(case)
-        measured, report["sampling_step"]["seconds"] = measure(case, versions, self.say)
+            versions["plain"] = Plain(job, settings)
+        measured, report["sampling_step"]["seconds"] = measure(versions, self.say)
         for name, version in measured.items():
             report[name] |= version.figures
         if "plain" in measured:
-            report["agreement"] = agreement(case, measured["ours"], measured["plain"])
+            report["agreement"] = agreement(job, measured["ours"], measured["plain"])
         if self.options.precisions:
             self.say("Comparing precisions")
-            report["precisions"] = precisions(case)
+            report["precisions"] = precisions(job, settings)
 
     def run(self) -> Report:
         report, sampling, settings = self.count()

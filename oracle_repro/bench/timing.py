@@ -9,28 +9,19 @@ from typing import Any
 from torch import Tensor
 
 from oracle_repro.bench.plain import PlainObjective, one_at_a_time
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.call import oracle_noise
 from oracle_repro.methods.oracle.loop import Objective, ascend, value_and_gradient
-from oracle_repro.methods.oracle.settings import Settings
+from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.methods.oracle.weighting import weigh_tokens
 from oracle_repro.methods.sphere import geodesic_step
-from oracle_repro.models.base import Model
 from oracle_repro.models.borrow import borrowed
 from oracle_repro.models.cost import Meter
-from oracle_repro.models.traits import Sampling
+from oracle_repro.progress import Say
 
 ITERATIONS = 3  # the fewest that are timed
 MOST_RUNS, PATIENCE = 10, 5.0  # a part is run again until it has taken this many seconds
-
-
-@dataclass(frozen=True)
-class Case:
-    model: Model
-    prompt: str
-    sampling: Sampling
-    settings: Settings
-    z: Tensor
 
 
 @dataclass(frozen=True)
@@ -42,41 +33,30 @@ class Measured:
     latents: Tensor
 
 
+@dataclass(frozen=True)
 class Ours:
-    def __init__(self, case: Case, compile: bool = False) -> None:
-        self.case, self.compile = case, compile
-        self.call = (case.model, [case.prompt], case.sampling, case.settings)
+    job: Job
+    settings: Oracle
+    compile: bool = False
 
     def weigh(self) -> Tensor:
-        return weigh_tokens(self.case.model, [self.case.prompt], self.case.settings)
+        return weigh_tokens(self.job.model, self.job.texts, self.settings)
 
     def whole(self) -> Tensor:
-        case, settings = self.case, self.case.settings
-        return oracle_noise(
-            case.model.pipe,
-            case.prompt,
-            latents=case.z,
-            steps=settings.steps,
-            reading=settings.reading,
-            compile=self.compile,
-            **dict(case.sampling),
-        ).latents
+        job, keywords = self.job, dict(self.settings) | dict(self.job.sampling)
+        keywords |= {"latents": job.initial, "compile": self.compile}
+        return oracle_noise(job.model.pipe, job.texts, **keywords).latents
 
 
 class Plain(Ours):
     def weigh(self) -> Tensor:
-        case = self.case
-        return weigh_tokens(case.model, [case.prompt], case.settings, one_at_a_time)
-
-    def objective(self, token_weights: Tensor) -> PlainObjective:
-        return PlainObjective(*self.call, token_weights)
+        return weigh_tokens(self.job.model, self.job.texts, self.settings, one_at_a_time)
 
     def whole(self) -> Tensor:
-        case, settings = self.case, self.case.settings
-        with borrowed(case.model):
-            objective = self.objective(self.weigh())
-            z, _ = ascend(objective, case.z, geodesic_step, settings.eta or 0, settings.steps or 0)
-        return z.to(case.model.dtype)
+        job, eta, steps = self.job, self.settings.eta or 0, self.settings.steps or 0
+        with borrowed(job.model):
+            objective = PlainObjective(job, self.settings, self.weigh())
+            return ascend(objective, job.initial, geodesic_step, eta, steps)[0].to(job.model.dtype)
 
 
 def timed(meter: Meter, *works: Callable[[], Any], least: int = 1) -> list[tuple[Any, float]]:
@@ -97,7 +77,7 @@ def timed(meter: Meter, *works: Callable[[], Any], least: int = 1) -> list[tuple
 
 def time_call(version: Ours) -> tuple[dict[str, Any], Tensor, Tensor]:
     """The figures of the weighting and of the whole call, the token weights, and the result."""
-    model = version.case.model
+    model = version.job.model
     meter, on_gpu = Meter(model), model.device.type != "cpu"
     least = 3 if on_gpu or version.compile else 1  # their first runs load or make kernels
     with borrowed(model):
@@ -110,30 +90,29 @@ def time_call(version: Ours) -> tuple[dict[str, Any], Tensor, Tensor]:
     return figures, weights, latents
 
 
-def measure(
-    case: Case, versions: dict[str, Ours], say: Callable[[str], object]
-) -> tuple[dict[str, Measured], float]:
+def measure(versions: dict[str, Ours], say: Say) -> tuple[dict[str, Measured], float]:
     """Each version, and the seconds of a step of sampling."""
+    job = (ours := versions["ours"]).job
 
     def iterate(objective: Objective) -> list[Tensor]:
-        return [x.cpu() for x in value_and_gradient(objective, case.z)]
+        return [x.cpu() for x in value_and_gradient(objective, job.initial)]
 
     calls = {}
     for name, version in versions.items():
         say(f"Timing the whole call, {name}")
         calls[name] = time_call(version)
     say("Timing single iterations")
-    meter, ours = Meter(case.model), versions["ours"]
+    meter = Meter(job.model)
     _, weights, _ = calls.get("plain", calls["ours"])
-    with borrowed(case.model):
-        network = Plain(case).objective(weights)
+    with borrowed(job.model):
+        network = PlainObjective(job, ours.settings, weights)
         objectives: dict[str, Objective] = {
-            "ours": AttentionObjective(*ours.call, ours.compile),
+            "ours": AttentionObjective(job, ours.settings, ours.compile),
             "plain": network,
         }
         works = (partial(iterate, objectives[name]) for name in versions)
         iterations = timed(meter, *works, least=ITERATIONS)
-        [(_, step)] = timed(meter, partial(network.denoise, case.z))
+        [(_, step)] = timed(meter, partial(network.denoise, job.initial))
     measured = {}
     for name, ((value, gradient), seconds) in zip(versions, iterations, strict=True):
         figures, weights, latents = calls[name]

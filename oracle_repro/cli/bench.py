@@ -40,24 +40,12 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time the method written plainly and ours, side by side, and check that they agree."""
+    given = locals().copy()
     with plain_messages():
         from oracle_repro.bench.output import print_report
         from oracle_repro.bench.run import Benchmark, Options
 
-        options = Options(
-            model=model,
-            random_weights=random_weights,
-            size=size,
-            steps=steps,
-            reading=reading,
-            device=device,
-            dtype=dtype,
-            offload=offload,
-            memory=memory,
-            compile=compile,
-            precisions=precisions,
-            dry_run=dry_run,
-        )
+        options = Options(**{name: given[name] for name in Options.model_fields})
         report = Benchmark(options, lambda task: typer.echo(f"{task}…", err=True)).run()
         if as_json:
             typer.echo(json.dumps(report, indent=2, allow_nan=False))

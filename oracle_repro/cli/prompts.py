@@ -6,11 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from oracle_repro.cli.common import (
-    Column,
-    Json,
-    plain_messages,
-)
+from oracle_repro.cli.common import Column, Json, plain_messages
 
 
 def prompts(

@@ -8,13 +8,7 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
-from oracle_repro.cli.common import (
-    Column,
-    Device,
-    Json,
-    plain_messages,
-    progress_bar,
-)
+from oracle_repro.cli.common import Column, Device, Json, plain_messages, progress_bar
 from oracle_repro.errors import InputError
 
 Folder = Annotated[Path, Argument(help="Of images, or of one subfolder for each prompt.")]

@@ -38,10 +38,8 @@ def inspect(request: Any, scope: Any, form: str) -> None:
     checklist = Checklist(tell := partial(say, err=form == "json"))
     if scope:
         plan, here = check_table(table, scale, options, checklist, scope)
-        found = {
-            "random_weights": scope.random_weights,
-            "forecast": here and forecast_json(plan, here),
-        }
+        ahead = here and forecast_json(plan, here)
+        found = {"random_weights": scope.random_weights, "forecast": ahead}
     else:
         fetch_table(table, scale, options, checklist)
     if form == "json":
@@ -83,7 +81,7 @@ def table(
 ) -> None:
     """Measure one of the paper's tables. Run it again to resume."""
     with plain_messages():
-        from oracle_repro.engine.check.run import Scope
+        from oracle_repro.engine.check.trials import Scope
         from oracle_repro.engine.workers import is_first_worker
         from oracle_repro.output import data, pages
         from oracle_repro.paper import rehearsal
@@ -126,9 +124,8 @@ def table(
         elif dry_run:
             plan, ahead = rehearsal.dry_run(*request)
             rows = [asdict(row) for row in ahead.rows]
-            show(
-                form, plan, pages.forecast_page(plan, ahead), data.forecast_json(plan, ahead), rows
-            )
+            page, whole = pages.forecast_page(plan, ahead), data.forecast_json(plan, ahead)
+            show(form, plan, page, whole, rows)
         elif fetch or check:
             inspect(request, Scope(True, random_weights, size) if check else None, form)
         else:

@@ -5,7 +5,7 @@ a sample differs, it is made three more times from noise that is shaken by about
 rounding. The stored one must be no further from today's than twice as far as those are.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from statistics import mean
@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from oracle_repro.engine.failures import SETUP_ERRORS, reason_for
+from oracle_repro.engine.gathering import is_widened
 from oracle_repro.engine.plan import Arm, Sample
-from oracle_repro.engine.store.editions import Editions
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.workers import share
@@ -30,6 +30,7 @@ SHAKE = 1e-5  # of each entry: a hundred roundings in float32, and enough to tip
 ALIKE = {"noise": 1e-5, "image": 1e-3, "score": 1e-4}  # relative distances that need no more ado
 
 Compute = Callable[[Arm, list[Stored]], tuple[Rows, Record]]  # raw scores, and what to say of them
+Judge = Callable[[str], Record]  # from an edition to the verdict on it
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,14 @@ def repeats(what: str, stored: Any, make: Callable[[int], Any], origin: Any) -> 
     return True if error < length(stored - array(origin)) / 2 else None
 
 
-def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[dict[str, bool | None], float | None]:
-    """Whether a sample's noise and image repeat; and its runs, if the stored figure will not do."""
+def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[str, bool | None, float | None]:
+    """The last part that was compared, and whether it repeats. Also the sample's runs, if the
+    stored figure is missing or out of date."""
     batch, z = [Sample(stored.prompt, stored.record["seed"], "")], stored.noise()[None]
     again = cache(lambda seed: shop.noise(arm, batch, partial(Shaken.of, seed)))
     job, noise = again(0)
     if not (same := repeats("noise", z, lambda seed: again(seed)[1].latents, noise.initial)):
-        return {"noise": same}, None
+        return "noise", same, None
     # From the stored noise, so that the sampler is judged apart from the method.
     finished, image = shop.finish(job, replace(noise, latents=z)), stored.image()
 
@@ -101,124 +103,97 @@ def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[dict[str, bool | N
             return finished.images[0]
         return ((noise.images and again(seed)[1].images) or job.images(shake(z, seed)))[0]
 
-    runs, passes = stored.record["runs"], stored.record["evaluations"]
     # Where the passes differ, as in a search that stops early, the stored figure is a batch's mean.
-    outdated = not runs or (
-        passes == noise.cost.evaluations and abs(finished.runs / runs - 1) > 0.05
-    )
-    found = {"image": repeats("image", image, draw, np.asarray(image).mean())}
-    return found, finished.runs if outdated else None
+    runs, is_like = stored.record["runs"], stored.record["evaluations"] == noise.cost.evaluations
+    outdated = not runs or (is_like and abs(finished.runs / runs - 1) > 0.05)
+    same = repeats("image", image, draw, np.asarray(image).mean())
+    return "image", same, finished.runs if outdated else None
+
+
+def punctuation(text: str) -> int:
+    return sum(not (character.isalnum() or character == " ") for character in text)
 
 
 def picks(samples: list[Stored], count: int) -> list[Stored]:
     """An edit may touch only odd prompts, so the longest and the most punctuated are among them."""
-    sizes: list[Callable[[str], int]] = [
-        len,
-        lambda s: sum(not (c.isalnum() or c == " ") for c in s),
-    ]
-    odd = [max(samples, key=lambda s: size(s.record["prompt"])) for size in sizes if samples]
+    odd = [max(samples, key=lambda s: by(s.prompt.text)) for by in (len, punctuation) if samples]
     return list({s.id: s for s in [*odd, *sorted(samples, key=lambda s: s.id)]}.values())[:count]
 
 
+def refusal(reason: str, lasting: bool = True) -> Record:
+    """A failure may pass, so a refusal that rests on one does not last beyond this run."""
+    return {"agrees": False, "reason": reason, "lasting": lasting}
+
+
 def judge_samples(arm: Arm, shop: Workshop, edition: str) -> Record:
-    stored = arm.shelf.edition(edition)
-    chosen = picks(
-        [s for s in stored if s.record["provenance"]["dtype"] == arm.setup.dtype], SAMPLES
-    )
-    verdicts, costs, failures = [], [], []
-    for sample in chosen:
+    stored = [sample for sample in arm.shelf.edition(edition) if not is_widened(arm, sample)]
+    costs: list[float] = []
+    alike, unclear = 0, refusal("rounding alone changes them too much to tell")
+    for sample in picks(stored, SAMPLES):
         try:
-            found, runs = remake(arm, shop, sample)
+            what, same, runs = remake(arm, shop, sample)
         except SETUP_ERRORS:
             raise
         except Exception as error:  # one bad sample is no reason to redo a row
-            failures.append(reason_for(error))
+            unclear = refusal(f"the audit failed ({reason_for(error)})", lasting=False)
             continue
-        ((what, same),) = found.items()
         if same is False:
-            return {"agrees": False, "reason": f"the {what} for {sample.prompt.text!r} now differs"}
-        verdicts.append(same)
-        costs += [runs] if runs else []
-    if not any(verdicts):
-        reason = (
-            f"it failed ({failures[0]})" if failures else "rounding alone changes them too much"
-        )
-        return {
-            "agrees": False,
-            "reason": f"they could not be checked: {reason}",
-            "passing": bool(failures),
-        }
-    reason = f"today's code repeats the {verdicts.count(True)} that were tried"
-    return {"agrees": True, "reason": reason, "runs": mean(costs) if costs else None}
+            return refusal(f"the {what} for {sample.prompt.text!r} now differs")
+        alike, costs = alike + bool(same), [*costs, runs] if runs else costs
+    agreement = {"agrees": True, "reason": f"today's code repeats {alike} of them"}
+    return agreement | {"runs": mean(costs) if costs else None} if alike else unclear
 
 
 def judge_scores(arms: list[Arm], name: str, compute: Compute, count: int, edition: str) -> Record:
     """One verdict for all rows, or a gain could be the difference between two scorers."""
     for arm in arms:
-        scores, shelf = arm.scores(name), arm.shelf
-        samples = (s for each in list(shelf.samples.held) for s in shelf.edition(each))
-        chosen = picks([s for s in samples if scores.read(edition, s.id)], count)
+        old = partial(arm.scores(name).read, edition)
+        samples = (s for each in list(arm.shelf.samples.held) for s in arm.shelf.edition(each))
+        chosen = picks([sample for sample in samples if old(sample.id)], count)
         try:
             rows, about = compute(arm, chosen)
         except SETUP_ERRORS:
             raise
         except Exception as error:
-            reason = f"they could not be checked: it failed ({reason_for(error)})"
-            return {"agrees": False, "reason": reason, "passing": True}
-        for sample, row in zip(chosen, about["scale"] * rows, strict=True):
-            old = scores.read(edition, sample.id)
-            assert old
-            was = old.scale * old.values
-            reach = ALIKE["score"] * (np.linalg.norm(was) + 2)  # a difference may lie near zero
-            if was.shape != row.shape or np.linalg.norm(was - row) > reach:
-                return {
-                    "agrees": False,
-                    "reason": f"the one for {sample.prompt.text!r} now differs",
-                }
+            return refusal(f"the audit failed ({reason_for(error)})", lasting=False)
+        stored = [score.scale * score.values for sample in chosen if (score := old(sample.id))]
+        for sample, was, now in zip(chosen, stored, about["scale"] * rows, strict=True):
+            reach = ALIKE["score"] * (np.linalg.norm(was) + 2)  # a score may lie near zero
+            if was.shape != now.shape or np.linalg.norm(was - now) > reach:
+                return refusal(f"the one for {sample.prompt.text!r} now differs")
     return {"agrees": True, "reason": "today's code repeats those that were tried"}
 
 
-def settle(
-    doubted: Sequence[tuple[Arm, Editions[Any]]],
-    name: str | None,
-    edition: str,
-    judge: Callable[[], Record],
-) -> list[Audit]:
+def settle(arms: list[Arm], name: str | None, edition: str, judge: Judge) -> list[Audit]:
     """One worker judges, and the others read its verdict."""
+    doubted = [arm.scores(name) if name else arm.shelf.samples for arm in arms]
 
     def decide() -> None:
-        if any(each.verdict(edition, again=True) is None for _, each in doubted):
-            verdict = judge()
-            for _, each in doubted:  # a failure may pass, so the next run judges again
-                each.decide(edition, verdict, lasting=not verdict.get("passing"))
+        if any(each.verdict(edition, again=True) is None for each in doubted):
+            verdict = judge(edition)
+            for each in doubted:
+                each.decide(edition, verdict)
 
-    store, lock = doubted[0][1].files, key_of(doubted[0][1].fields(edition))
-    if store.is_read_only:
+    if (store := arms[0].plan.store).is_read_only:
         decide()
     else:
-        share(store, [(lock, decide)])
-    verdicts = ((arm, each.verdict(edition) or {}) for arm, each in doubted)
+        share(store, [(key_of(doubted[0].fields(edition)), decide)])
+    verdicts = zip(arms, (each.verdict(edition) or {} for each in doubted), strict=True)
     return [Audit(arm.model, arm.row, name, v["agrees"], v["reason"]) for arm, v in verdicts]
 
 
 def audit_samples(arm: Arm, shop: Workshop) -> list[Audit]:
-    samples, audits = arm.shelf.samples, []
-    for edition in samples.doubts(sample.name for sample in arm.samples()):
-        audits += settle(
-            [(arm, samples)], None, edition, partial(judge_samples, arm, shop, edition)
-        )
-    return audits
+    editions = arm.shelf.samples.doubts(sample.name for sample in arm.samples())
+    return [x for e in editions for x in settle([arm], None, e, partial(judge_samples, arm, shop))]
 
 
 def audit_scores(arms: list[Arm], name: str, compute: Compute, count: int = SCORES) -> list[Audit]:
     doubts: dict[str, list[Arm]] = {}
     for arm in arms:
-        scores = arm.scores(name)
-        ids = (s.id for _, s in arm.stored(hopeful=True) if s and arm.lacks(name, s, scores))
-        for edition in scores.doubts(ids):
+        unscored = arm.unscored(name, arm.stored(hopeful=True))
+        for edition in arm.scores(name).doubts(sample.id for sample in unscored):
             doubts.setdefault(edition, []).append(arm)
     audits = []
     for edition, some in doubts.items():
-        judge = partial(judge_scores, some, name, compute, count, edition)
-        audits += settle([(arm, arm.scores(name)) for arm in some], name, edition, judge)
+        audits += settle(some, name, edition, partial(judge_scores, some, name, compute, count))
     return audits

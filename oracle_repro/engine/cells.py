@@ -38,10 +38,8 @@ def kinds(experiment: Experiment, row: str, column: str) -> tuple[str, ...]:
 
 def places(experiment: Experiment) -> Iterator[Place]:
     axes = product(experiment.models, experiment.prompts, experiment.rows, experiment.columns)
-    for model, prompts, row, column in axes:
-        yield from (
-            Place(kind, model, prompts, row, column) for kind in kinds(experiment, row, column)
-        )
+    for where in axes:
+        yield from (Place(kind, *where) for kind in kinds(experiment, *where[2:]))
 
 
 @dataclass(frozen=True)

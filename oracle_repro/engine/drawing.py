@@ -38,9 +38,8 @@ def load_wider(arm: Arm, needed: int) -> Any:
 
 def draw_batch(shop: Workshop, arm: Arm, batch: list[Sample]) -> None:
     """The whole batch is computed, and only what is absent is written."""
-    if not (
-        absent := [i for i, sample in enumerate(batch) if not arm.shelf.look_again(sample.name)]
-    ):
+    absent = [i for i, sample in enumerate(batch) if not arm.shelf.look_again(sample.name)]
+    if not absent:
         return
     job, noise = shop.noise(arm, batch)
     finished, cost, count, moved = shop.finish(job, noise), noise.cost, len(batch), noise.moved
@@ -62,20 +61,16 @@ def draw_batch(shop: Workshop, arm: Arm, batch: list[Sample]) -> None:
 
 
 def gauge(plan: Plan, arms: list[Arm], shop: Workshop, work: Work) -> list[Loss]:
-    losses = []
+    losses, same_model = [], [arm for arm in plan.arms if arm.model == arms[0].model]
     for name, each in plan.gauges.items():
-        compute, same_model = (
-            partial(shop.gauge, each),
-            (a for a in plan.arms if a.model == arms[0].model),
-        )
-        work.note(audit_scores(list(same_model), name, compute, SAMPLES))
+        work.note(audit_scores(same_model, name, compute := partial(shop.gauge, each), SAMPLES))
         losses += score_arms(arms, name, compute, work).losses()
     return losses
 
 
 def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
     """The model is loaded only if there is work for it."""
-    first, attempts, tasks = arms[0], Attempts(plan.store, None), []
+    first, attempts = arms[0], Attempts(plan.store, None)
     shop = Workshop(
         partial(load_pipeline, first.model, device=plan.device, dtype=first.setup.dtype)
     )
@@ -83,14 +78,10 @@ def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
         doubted = [a for a in arms if any(a.shelf.samples.doubts(s.name for s in a.samples()))]
         for arm in doubted and work.progress(doubted, len(doubted), f"Auditing {first.model}"):
             work.note(audit_samples(arm, shop))
-        for arm in arms:
-            for batch in arm.batches():
-                if count := sum(arm.shelf.samples.get(sample.name) is None for sample in batch):
-                    tasks.append((arm, batch))
-                    work.images += count
-        if tasks:
-            shown = work.progress(tasks, len(tasks), f"Drawing with {first.model}")
-            attempts.run(partial(draw_batch, shop), shown)
+        task = f"Drawing with {first.model}"
+        count, tasks = work.tasks(arms, lambda arm, x: len(x) - len(arm.stored(x)), task)
+        work.images += count
+        attempts.run(partial(draw_batch, shop), tasks)
         ungauged = gauge(plan, arms, shop, work)
         if (attempts.failed or ungauged) and DTYPES[first.setup.dtype] in WIDER:
             needed = 2 * weight_bytes(*shop.pipe.components.values())

@@ -4,17 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 from oracle_repro.engine.plan import Arm, Sample
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import key_of
 from oracle_repro.engine.workers import share
-from oracle_repro.errors import (
-    MissingExtraError,
-    ModelUnavailableError,
-    OracleError,
-    StoreError,
-)
+from oracle_repro.errors import MissingExtraError, ModelUnavailableError, OracleError, StoreError
 from oracle_repro.progress import Progress
 
 # These are faults of the set-up, which the next sample would meet as well.
@@ -90,14 +86,12 @@ class Attempts:
         """Returns what was put off, because too many samples before it had failed."""
         put_off: list[Task] = []
         self.streaks.clear()
-        locked = (
-            (
-                key_of([a.shelf.name, b[0].name, self.metric]),
-                partial(self.attempt, make, a, b, put_off),
-            )
-            for a, b in tasks
-        )
-        share(self.store, locked)
+
+        def locked(arm: Arm, batch: list[Sample]) -> tuple[str, Callable[[], None]]:
+            name = key_of([arm.shelf.name, batch[0].name, self.metric])
+            return name, partial(self.attempt, make, arm, batch, put_off)
+
+        share(self.store, starmap(locked, tasks))
         return put_off
 
     def work_through(self, make: Make, tasks: Iterable[Task]) -> list[Task]:

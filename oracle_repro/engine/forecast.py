@@ -44,11 +44,8 @@ class Forecast:
 
     @property
     def store_bytes(self) -> int:
-        return sum(
-            row.images_to_make * find_model(row.model).sample_bytes
-            + row.scores_to_make * SCORE_BYTES
-            for row in self.rows
-        )
+        images = sum(row.images_to_make * find_model(row.model).sample_bytes for row in self.rows)
+        return images + SCORE_BYTES * sum(row.scores_to_make for row in self.rows)
 
     @property
     def machine(self) -> str:
@@ -73,7 +70,7 @@ def pending(gaps: Gaps) -> Pending:
     """Timed by counts of the denoiser's passes, or for the noise by the arm's stored times."""
     arm, images = gaps.arm, gaps.images
     noise, image = (find_model(arm.model).pass_seconds * count for count in passes(arm))
-    if times := [stored.record[SECONDS] for _, stored in arm.stored(hopeful=True) if stored]:
+    if times := [stored.record[SECONDS] for stored in arm.stored(hopeful=True)]:
         noise = sum(times) / len(times)
     scores, audited = sum(gaps.scores[n] for n in arm.metrics), SAMPLES * gaps.audits[None]
     seconds = (images + audited) * (noise + image)

@@ -38,15 +38,12 @@ def is_widened(arm: Arm, stored: Stored) -> bool:
 
 def scored_samples(arm: Arm) -> Iterator[tuple[int, Sample, Stored, dict[str, Scored]]]:
     """Each sample that has an image: its place in the arm, and the scores that it has."""
-    columns, zero = (
-        {n: arm.scores(n) for n in (*arm.metrics, *arm.plan.gauges)},
-        Scored(np.zeros(1), 1),
-    )
-    for place, (sample, stored) in enumerate(arm.stored()):
-        if stored:
+    columns = {name: arm.scores(name) for name in (*arm.metrics, *arm.plan.gauges)}
+    zeros = {name: Scored(np.zeros(1), 1) for name, x in arm.plan.gauges.items() if x.of_change}
+    for place, sample in enumerate(arm.samples()):
+        if stored := arm.shelf.samples.get(sample.name):
             found = {name: scores.get(stored.id) for name, scores in columns.items()}
-            if not stored.record["moved"]:
-                found |= {name: zero for name, gauge in arm.plan.gauges.items() if gauge.of_change}
+            found |= {} if stored.record["moved"] else zeros
             yield place, sample, stored, {name: score for name, score in found.items() if score}
 
 
@@ -68,7 +65,7 @@ def gather(arm: Arm) -> tuple[dict[str, Rows], dict[str, float]]:
 
 
 def expense_of(arm: Arm) -> Expense:
-    samples = [stored for _, stored in arm.stored() if stored]
+    samples = arm.stored()
     records, evaluations = [sample.record for sample in samples], Counter[str]()
     for record in records:
         evaluations.update(record["evaluations"])

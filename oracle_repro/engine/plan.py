@@ -3,8 +3,9 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -99,21 +100,19 @@ class Arm:
         code = fingerprint(family, *map(type, [method, *method.scorers]), sources=sources)
         return self.plan.store.shelf(self.fields, method.settings(), code)
 
-    def stored(self, hopeful: bool = False) -> Iterator[tuple[Sample, Stored | None]]:
-        get = self.shelf.samples.get
-        return ((sample, get(sample.name, hopeful)) for sample in self.samples())
+    def stored(self, samples: Iterable[Sample] = (), hopeful: bool = False) -> list[Stored]:
+        """Those of the samples, by default all of its own, that the store has."""
+        found = (self.shelf.samples.get(s.name, hopeful) for s in samples or self.samples())
+        return [stored for stored in found if stored]
 
     def scores(self, name: str) -> Editions[Scored]:
         return self.shelf.scores(*self.plan.scorers[name])
 
-    def lacks(
-        self, name: str, stored: Stored, scores: Editions[Scored], hopeful: bool = False
-    ) -> bool:
-        """Whether a sample still needs this score."""
-        is_zero = (
-            (gauge := self.plan.gauges.get(name)) and gauge.of_change and not stored.record["moved"]
-        )
-        return not is_zero and scores.get(stored.id, hopeful) is None
+    def unscored(self, name: str, samples: list[Stored], hopeful: bool = False) -> list[Stored]:
+        if (gauge := self.plan.gauges.get(name)) and gauge.of_change:
+            samples = [sample for sample in samples if sample.record["moved"]]
+        scores = self.scores(name)
+        return [sample for sample in samples if scores.get(sample.id, hopeful) is None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,17 +120,15 @@ class Plan:
     experiment: Experiment
     device: torch.device
     store: Store
+    faults: dict[str, InputError] = field(default_factory=dict, init=False)
 
     @cached_property
     def batches(self) -> dict[str, list[list[Sample]]]:
         """By prompt set. They do not depend on what is stored, so a rerun rounds as a first run."""
         found: dict[str, list[list[Sample]]] = {}
+        size = self.experiment.batch_size
         for name, prompts in self.experiment.prompts.items():
-            found[name], stems, size = (
-                [],
-                list(map(prompt_name, prompts)),
-                self.experiment.batch_size,
-            )
+            found[name], stems = [], list(map(prompt_name, prompts))
             for repeat in range(self.experiment.seeds):
                 parts = zip(prompts, seeds_for(prompts, repeat), stems, strict=True)
                 row = [Sample(prompt, seed, f"{stem}-{seed}") for prompt, seed, stem in parts]
@@ -156,50 +153,36 @@ class Plan:
             found[metric.name] = fields, fingerprint(type(metric), sources=metric.sources)
         return found
 
-    def obstacle(self, metrics: Iterable[Metric], prompts: list[Prompt]) -> InputError | None:
+    def unfit(self, what: str, metrics: Iterable[Metric], prompt_set: str) -> bool:
+        prompts = self.experiment.prompts[prompt_set] * min(self.experiment.seeds, 2)
         try:
             for metric in metrics:
-                metric.check(prompts * min(self.experiment.seeds, 2))
+                metric.check(prompts)
         except InputError as error:
-            return error
-        return None
+            self.faults[f"Not run: the {what}. {error}"] = error
+            return True
+        return False
 
     @cached_property
-    def _arms(self) -> tuple[list[Arm], list[str]]:
-        experiment, arms, left_out = self.experiment, [], []
-        for set_name, prompts in experiment.prompts.items():
-            faults = {
-                m: self.obstacle([self.metric(m)], prompts) for m in experiment.metric_classes
-            }
-            if faults and all(faults.values()):
-                raise InputError(str(next(iter(faults.values()))))
-            left_out += [
-                f"Not run: the metric {m}. {fault}" for m, fault in faults.items() if fault
-            ]
-            metrics = [name for name, fault in faults.items() if not fault]
-            for model, setup in experiment.models.items():
-                traits = find_model(model).traits
-                assert traits  # the experiment has checked that
-                own = {k: getattr(traits, k) for k, value in setup if value is None}
-                for name, row in experiment.rows.items():
-                    method, filled = row.on(model).on(traits), setup.model_copy(update=own)
-                    if fault := self.obstacle(method.scorers, prompts):
-                        left_out.append(f"Not run: the method {name}. {fault}")
-                    else:
-                        arms.append(
-                            Arm(self, model, set_name, name, traits, filled, method, metrics)
-                        )
-        arms.sort(key=lambda arm: list(experiment.models).index(arm.model))
-        return arms, list(dict.fromkeys(left_out))
-
-    @property
     def arms(self) -> list[Arm]:
-        return self._arms[0]
+        experiment, kinds, arms = self.experiment, self.experiment.metric_classes, []
+        for (model, setup), prompts in product(experiment.models.items(), experiment.prompts):
+            metrics = [m for m in kinds if not self.unfit(f"metric {m}", [self.metric(m)], prompts)]
+            if kinds and not metrics:
+                raise list(self.faults.values())[-1]
+            traits = find_model(model).traits
+            assert traits  # the experiment has checked that
+            filled = setup.model_copy(update={k: getattr(traits, k) for k, v in setup if v is None})
+            for name, row in experiment.rows.items():
+                method = row.on(model).on(traits)
+                if not self.unfit(f"method {name}", method.scorers, prompts):
+                    arms.append(Arm(self, model, prompts, name, traits, filled, method, metrics))
+        return arms
 
     @property
     def left_out(self) -> list[str]:
         """Why a row or a column cannot be run."""
-        return self._arms[1]
+        return list(self.faults) if self.arms else []
 
     @property
     def metrics(self) -> list[str]:

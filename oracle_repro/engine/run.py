@@ -9,11 +9,11 @@ from oracle_repro.engine.drawing import draw
 from oracle_repro.engine.gathering import Expense, expense_of
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.scoring import score
+from oracle_repro.engine.store.files import key_of
 from oracle_repro.engine.supplies import fetch_everything
 from oracle_repro.engine.survey import find_gaps
 from oracle_repro.engine.work import Work
 from oracle_repro.engine.workers import check_writable
-from oracle_repro.progress import Progress, Say, silently
 
 
 @dataclass(frozen=True)
@@ -47,25 +47,21 @@ class Result:
         return found
 
 
+Answer = Callable[[Result], None]
+
+
 def result_of(plan: Plan, arms: list[Arm], work: Work) -> Result:
     return Result(plan, arms, work, make_cells(plan, arms), list(map(expense_of, arms)))
 
 
-def run(
-    plan: Plan,
-    progress: Progress = silently,
-    answer: Callable[[Result], None] | None = None,
-    say: Say = lambda line: None,
-) -> Result:
+def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> Result:
     """Makes only what the store lacks. The reference and the focus come first, and if other rows
     then remain to be made, `answer` gets the result of those two."""
-    gaps, work = find_gaps(plan), Work(progress, say)
+    gaps, work = find_gaps(plan), work or Work()
     if any(each.images or any(each.scores.values()) for each in gaps):
         check_writable(plan.store)
     fetch_everything(gaps)
-    for arm in (
-        arm for arm in plan.arms if arm.fields["checkpoints"] != arm.shelf.fields["checkpoints"]
-    ):
+    for arm in (arm for arm in plan.arms if key_of(arm.fields) != key_of(arm.shelf.fields)):
         del vars(arm)["shelf"]  # a file's hash was not known before it was here
 
     def make(arms: list[Arm]) -> None:

@@ -24,26 +24,20 @@ def by_metric(metric: Metric, arm: Arm, samples: list[Stored]) -> tuple[Rows, Re
 def score_batch(name: str, compute: Compute, arm: Arm, batch: list[Sample]) -> None:
     """The whole batch is computed, and only what is absent is written."""
     arm.shelf.logs.catch_up()
-    scores, found = arm.scores(name), [s for x in batch if (s := arm.shelf.samples.get(x.name))]
-    if absent := [i for i, stored in enumerate(found) if arm.lacks(name, stored, scores)]:
+    found = arm.stored(batch)
+    if absent := {sample.id for sample in arm.unscored(name, found)}:
         rows, about = compute(arm, found)
-        arm.shelf.logs.add(
-            *arm.plan.scorers[name], [found[i].id for i in absent], rows[absent], about
-        )
+        new = {
+            sample.id: row for sample, row in zip(found, rows, strict=True) if sample.id in absent
+        }
+        arm.shelf.logs.add(*arm.plan.scorers[name], new, about)
 
 
 def score_arms(arms: list[Arm], name: str, compute: Compute, work: Work) -> Attempts:
-    tasks, attempts = [], Attempts(arms[0].plan.store, name)
-    for arm in arms:
-        scores, get = arm.scores(name), arm.shelf.samples.get
-        for batch in arm.batches():
-            if count := sum(arm.lacks(name, s, scores) for x in batch if (s := get(x.name))):
-                tasks.append((arm, batch))
-                work.scores += count * (name in arm.metrics)
-    if tasks:
-        attempts.run(
-            partial(score_batch, name, compute), work.progress(tasks, len(tasks), f"Scoring {name}")
-        )
+    attempts, task = Attempts(arms[0].plan.store, name), f"Scoring {name}"
+    count, tasks = work.tasks(arms, lambda arm, x: len(arm.unscored(name, arm.stored(x))), task)
+    work.scores += count * (name in arms[0].plan.experiment.metric_classes)
+    attempts.run(partial(score_batch, name, compute), tasks)
     return attempts
 
 

@@ -1,7 +1,7 @@
 """What a plan still needs: which samples and scores, and for those which networks."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.metrics.frechet import Frechet
@@ -14,7 +14,8 @@ class Gaps:
     arm: Arm
     images: int
     scores: Counter[str]  # by metric or gauge
-    audits: Counter[str | None]  # the editions that await one, likewise; under None, of the samples
+    # The editions that await an audit, likewise; under None, those of the samples.
+    audits: Counter[str | None] = field(default_factory=Counter)
 
     @property
     def draws(self) -> bool:
@@ -41,22 +42,17 @@ class Gaps:
 
 def whole_gaps(plan: Plan) -> list[Gaps]:
     """Those of an empty store."""
-    return [
-        Gaps(a, a.size, Counter(dict.fromkeys(a.metrics, a.size)), Counter()) for a in plan.arms
-    ]
+    return [Gaps(arm, arm.size, Counter(dict.fromkeys(arm.metrics, arm.size))) for arm in plan.arms]
 
 
 def gaps_of(arm: Arm) -> Gaps:
-    found = [stored for _, stored in arm.stored(hopeful=True) if stored]
-    gaps = Gaps(arm, arm.size - len(found), Counter(), Counter())
-    gaps.audits[None] = len(list(arm.shelf.samples.doubts(s.name for s in arm.samples())))
+    gaps = Gaps(arm, arm.size - len(found := arm.stored(hopeful=True)), Counter())
+    gaps.audits.update(None for _ in arm.shelf.samples.doubts(s.name for s in arm.samples()))
     for name in (*arm.metrics, *arm.plan.gauges):
-        scores = arm.scores(name)
-        gaps.scores[name] = gaps.images + sum(arm.lacks(name, s, scores, True) for s in found)
-        gaps.audits[name] = len(
-            list(scores.doubts(s.id for s in found if arm.lacks(name, s, scores)))
-        )
-        if gaps.scores[name] > gaps.images:  # a log keeps its damage, so it is named only now
+        unscored = arm.unscored(name, found)
+        gaps.audits.update(name for _ in arm.scores(name).doubts(s.id for s in unscored))
+        gaps.scores[name] = gaps.images + len(lacking := arm.unscored(name, unscored, hopeful=True))
+        if lacking:  # a log keeps its damage for good, so it is named only while that matters
             arm.plan.store.damaged |= arm.shelf.logs.damaged
     return gaps
 

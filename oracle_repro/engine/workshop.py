@@ -50,10 +50,8 @@ class Workshop:
             free_memory()
 
     def job(self, arm: Arm, batch: Sequence[Sample]) -> Job:
-        sampling: Record = arm.setup.model_dump(exclude={"dtype"}) | {
-            "height": self.side,
-            "width": self.side,
-        }
+        sampling: Record = arm.setup.model_dump(exclude={"dtype"})
+        sampling["height"] = sampling["width"] = self.side
         return make_job(self.pipe, [s.prompt for s in batch], [s.seed for s in batch], **sampling)
 
     def noise(
@@ -86,8 +84,6 @@ class Workshop:
             latents = torch.stack([s.noise().to(job.model.device, job.model.dtype) for s in part])
             with borrowed(job.model):
                 values += gauge.measure(job, latents)
-        if not np.isfinite(
-            rows := np.array(values, dtype=np.float64).reshape(len(samples), 1)
-        ).all():
+        if not np.isfinite(rows := np.array(values, dtype=float).reshape(len(samples), 1)).all():
             raise InputError(f"{gauge.name} is not finite.")
         return rows, {"scale": 1, "provenance": provenance(self.pipe)}

@@ -129,6 +129,7 @@ class Method(Checked):
         """The sources that it would download."""
         return tuple(source for metric in self.scorers for source in metric.needs(prompts))
 
+    @property
     def packages(self) -> tuple[str, ...]:
         """Those of the `metrics` extra that it imports."""
         return tuple(package for metric in self.scorers for package in metric.packages)

@@ -36,9 +36,7 @@ def instability_gradient(z: Tensor, returned: Tensor) -> Tensor:
 class RoundTrip(Method):
     objective = "Stability"
 
-    round_trip_steps: int | None = Field(
-        default=None, ge=1, le=999
-    )  # 10, or 4 for a one-step model
+    round_trip_steps: int | None = Field(default=None, ge=1, le=999)  # as published
     sampling_guidance: float | None = Field(default=None, ge=0, le=1000)  # that of the image
     inversion_guidance: float = Field(default=1.0, ge=0, le=1000)
 

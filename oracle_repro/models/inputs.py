@@ -50,30 +50,17 @@ def as_texts(name: str, value: Any, count: int | None = None) -> list[str]:
     return list(texts)
 
 
-def plan_sampling(
-    model: Model,
-    *,
-    num_inference_steps: int | None = None,
-    guidance_scale: float | None = None,
-    height: int | None = None,
-    width: int | None = None,
-    negative_prompt: str | list[str] | None = None,
-) -> Sampling:
+def plan_sampling(model: Model, **given: Any) -> Sampling:
     """Fill what is not given with the model's defaults and its own image size."""
-    defaults = model.traits
-    steps = defaults.num_inference_steps if num_inference_steps is None else num_inference_steps
-    scale = defaults.guidance_scale if guidance_scale is None else guidance_scale
-    height, width = (model.default_side if side is None else side for side in (height, width))
-    model.latent_shape(height, width)
+    traits, side = model.traits, model.default_side
+    keywords: dict[str, Any] = {name: getattr(traits, name, None) for name in Sampling.model_fields}
+    keywords |= {"height": side, "width": side} | {k: v for k, v in given.items() if v is not None}
+    sampling = Sampling(**keywords)
+    model.latent_shape(sampling.height, sampling.width)
     # With SDXL's spacing, one step for every training timestep would start past the last of them.
     most_steps = model.pipe.scheduler.config.num_train_timesteps - 1
-    return Sampling(
-        num_inference_steps=check_integer("num_inference_steps", steps, 1, most_steps),
-        guidance_scale=scale,
-        height=height,
-        width=width,
-        negative_prompt=negative_prompt,
-    )
+    check_integer("num_inference_steps", sampling.num_inference_steps, 1, most_steps)
+    return sampling
 
 
 def as_seeds(seed: Any, count: int) -> list[int]:

@@ -77,12 +77,9 @@ def load_pipeline(
         dtype = dtype or default_dtype(listing, family, device.type == "cpu")
         options = family.load_options | {"variant": pick_variant(listing, dtype)} | options
         pinned = options["revision"] == listing.revision and not options.get("force_download")
-        here = pinned and local_folder(
-            listing, options["variant"], options, options.get("cache_dir")
-        )
-        pipe = DiffusionPipeline.from_pretrained(
-            str(here or listing.source), dtype=dtype, **options
-        )
+        variant, cache = options["variant"], options.get("cache_dir")
+        source = (pinned and local_folder(listing, variant, options, cache)) or listing.source
+        pipe = DiffusionPipeline.from_pretrained(str(source), dtype=dtype, **options)
         check_tokenizers(pipe)
         if listing.traits and family.denoiser_name not in options:  # or else it is another model
             DECLARED[getattr(pipe, family.denoiser_name)] = listing.traits

@@ -36,11 +36,9 @@ class SD3(Model):
             from diffusers.pipelines.stable_diffusion_3 import pipeline_stable_diffusion_3 as stock
 
             patches = sampling.height * sampling.width // self.side_limits()[0] ** 2
-            ends = {"base_image_seq_len": 256, "max_image_seq_len": 4096}
-            ends_and_shifts = (ends | {"base_shift": 0.5, "max_shift": 1.16}).items()
-            options["mu"] = stock.calculate_shift(
-                patches, *(config.get(*x) for x in ends_and_shifts)
-            )
+            sizes = config.get("base_image_seq_len", 256), config.get("max_image_seq_len", 4096)
+            shifts = config.get("base_shift", 0.5), config.get("max_shift", 1.16)
+            options["mu"] = stock.calculate_shift(patches, *sizes, *shifts)
         return super().scheduler_for(sampling, **options)
 
     def encode(

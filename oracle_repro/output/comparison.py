@@ -16,8 +16,6 @@ from oracle_repro.methods.job import Job
 from oracle_repro.methods.prepare import finish, prepare
 from oracle_repro.output.picture import draw_comparison
 
-TAKEN = ("gaussian", "comparison")  # the names of the other pictures
-
 
 @dataclass(frozen=True)
 class Comparison:
@@ -65,10 +63,9 @@ def save(comparison: Comparison, out: Path) -> Path:
     record = comparison.record
     folder = new_folder(out, record["prompt"], record["seed"])
     comparison.gaussian.save(folder / "gaussian.png")
-    name = record["method"].rpartition(":")[2]  # of a plug-in, without its file
-    comparison.optimised.save(
-        folder / f"{'mine' if name != record['method'] and name in TAKEN else name}.png"
-    )
+    # A plug-in's name holds a path, and its last part could be that of another picture.
+    name = re.sub(r".*:", "own-", record["method"])
+    comparison.optimised.save(folder / f"{name}.png")
     text = json.dumps(record, indent=1, ensure_ascii=False)
     (folder / "run.json").write_text(text + "\n", encoding="utf-8")
     draw_comparison(comparison.gaussian, comparison.optimised, record, folder / "comparison.png")

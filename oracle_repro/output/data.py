@@ -70,10 +70,8 @@ def cell_records(result: TableResult) -> Records:
         fields = asdict(cell)
         low, high = fields.pop("interval") or (None, None)
         del fields["extremes"]
-        lost = fields.pop("lost")
-        records.append(
-            fields | {"low": low, "high": high, "lost": lost, "runs": runs[cell.place[1:4]]}
-        )
+        more = {"low": low, "high": high, "lost": fields.pop("lost"), "runs": runs[cell.place[1:4]]}
+        records.append(fields | more)
     return records + [claim._asdict() | {"verdict": NOT_RUN} for claim in result.not_run]
 
 
@@ -87,13 +85,8 @@ def sample_records(result: TableResult) -> Iterator[dict[str, Any]]:
                 for name, score in scores.items()
                 if name in kinds and kinds[name].per_image
             }
-            about = {"prompt": sample.prompt.text, "seed": sample.seed}
-            yield (
-                names
-                | about
-                | values
-                | {"image": str(stored.path), "moved": stored.record["moved"]}
-            )
+            about = names | {"prompt": sample.prompt.text, "seed": sample.seed} | values
+            yield about | {"image": str(stored.path), "moved": stored.record["moved"]}
 
 
 def columns_of(records: Records) -> list[str]:

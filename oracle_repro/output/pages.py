@@ -87,16 +87,13 @@ def levels(plan: TablePlan, title: str, cells: list[Judged], spent: list[Expense
     runs, rows = {expense.method: f"{expense.runs:.2f}" for expense in spent if expense.runs}, []
     for method, row in plan.own.rows.items():
         line = [found.get((method, column)) for column in plan.own.columns]
-        gaps = [
-            NOT_RUN * bool(kinds(plan.experiment, method, column)) for column in plan.own.columns
-        ]
+        gaps = [NOT_RUN * bool(kinds(plan.experiment, method, name)) for name in plan.own.columns]
         texts = [measured(plan, c) if c else gap for c, gap in zip(line, gaps, strict=True)]
         rows.append([row.label, *texts, runs.get(method, NOT_RUN)])
         claims = [cell if cell and cell.expected is not None else None for cell in line]
         if plan.scale != MINI and any(claims):
-            rows.append(
-                ["  in the paper", *(number(plan, c, c.expected) if c else "" for c in claims), ""]
-            )
+            printed = (number(plan, c, c.expected) if c else "" for c in claims)
+            rows.append(["  in the paper", *printed, ""])
             rows.append(["  verdict", *(c.verdict if c else "" for c in claims), ""])
     return Grid(title, ["Method", *(LABELS[column] for column in plan.own.columns), "Runs"], rows)
 
@@ -195,10 +192,8 @@ def result_page(result: TableResult) -> Page:
         cells, count = list(group), min(plan.set_sizes[prompts], plan.options.limit or 10**9)
         title = f"{model} on {prompts}: prompts × seeds = {count} × {plan.protocol.seeds}"
         spent = [e for e in result.expenses if (e.model, e.prompts) == (model, prompts)]
-        page += [
-            levels(plan, title, cells, spent),
-            gains(plan, f"{model} on {prompts}: gains", cells),
-        ]
+        page.append(levels(plan, title, cells, spent))
+        page.append(gains(plan, f"{model} on {prompts}: gains", cells))
     return [part for part in page if isinstance(part, str) or part.rows] + [*notes(result)]
 
 

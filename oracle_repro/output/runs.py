@@ -37,9 +37,7 @@ def now() -> str:
 
 def findings(run: Record) -> str:
     """Equal for two notes of one measurement, even if one is from an earlier format."""
-    cells = [
-        [c["kind"], c["method"], c["metric"], f"{c['value']:.9g}"] for c in run.get("cells", ())
-    ]
+    cells = [f"{c['method']} {c['metric']} {c['value']:.9g}" for c in run.get("cells", ())]
     return key_of([run["key"]["table"], run["key"]["scale"], cells or run["key"]])
 
 
@@ -65,9 +63,7 @@ def note_result(result: TableResult, whole: TablePlan) -> None:
         "key": (fields := run_fields(whole)),
         "heading": heading(plan),
         "code": fingerprint(),
-        "page": [
-            part if isinstance(part, str) else asdict(part) for part in result_page(result)[1:]
-        ],
+        "page": [x if isinstance(x, str) else asdict(x) for x in result_page(result)[1:]],
         "cells": [asdict(cell) | {"is_claim": cell.place in checked} for cell in result.cells],
         "not_run": len(result.not_run),
         "checkpoints": plan.checkpoints(),

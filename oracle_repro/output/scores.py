@@ -16,11 +16,8 @@ from oracle_repro.prompts.pairing import Pairing
 
 
 def note_on(scores: Sequence[Score]) -> str | None:
-    return (
-        MINIATURE_NOTE
-        if any(METRICS[s.metric].miniature for s in scores if s.metric in METRICS)
-        else None
-    )
+    ours = (METRICS[score.metric] for score in scores if score.metric in METRICS)
+    return MINIATURE_NOTE if any(metric.miniature for metric in ours) else None
 
 
 def as_json(pairing: Pairing, scores: Sequence[Score]) -> dict[str, Any]:

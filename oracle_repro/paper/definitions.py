@@ -43,12 +43,8 @@ class Protocol:
 
     def experiment(self, prompts: dict[str, list[Prompt]], reading: str = "paper") -> Experiment:
         def in_reading(row: Row) -> Row:
-            settings = row.settings | {"reading": reading}
-            return (
-                row.model_copy(update={"settings": settings})
-                if isinstance(row.on(""), Oracle)
-                else row
-            )
+            own = {"reading": reading} if isinstance(row.on(""), Oracle) else {}
+            return row.model_copy(update={"settings": row.settings | own})
 
         metrics = [name for name in dict.fromkeys(self.columns.values()) if name in METRICS]
         return Experiment(
@@ -57,9 +53,7 @@ class Protocol:
             rows={name: in_reading(row) for name, row in self.rows.items()},
             metrics=metrics,
             gauges=[ObjectiveGain()],
-            categories={
-                m: [c for c, source in self.columns.items() if source == m] for m in metrics
-            },
+            categories={m: [c for c in self.columns if self.columns[c] == m] for m in metrics},
             scales=self.scales,
             focus=ORACLE if ORACLE in self.rows else None,
             seeds=self.seeds,
@@ -111,15 +105,9 @@ def with_shared(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
     metrics = {column.split(":")[0] for column in own["columns"]} - own.get("scales", {}).keys()
     tolerances = {k: v for k, v in shared["tolerances"].items() if k in metrics or k not in METRICS}
     rules = [rule for rule in shared.get("not_comparable", []) if metrics & set(rule["metric"])]
-    return (
-        shared
-        | own
-        | {
-            "tolerances": tolerances | own.get("tolerances", {}),
-            "not_comparable": rules + own.get("not_comparable", []),
-            "rows": own.get("rows", {}) | shared.get("rows", {}),
-        }
-    )
+    merged = shared | own | {"rows": own.get("rows", {}) | shared.get("rows", {})}
+    merged["tolerances"] = tolerances | own.get("tolerances", {})
+    return merged | {"not_comparable": rules + own.get("not_comparable", [])}
 
 
 def read_protocol(data: dict[str, Any], shared_rows: dict[str, Any]) -> Protocol:
@@ -148,9 +136,6 @@ def load_table(number: int) -> Table:
         for model, prompts, method, *values in data["printed"]["rows"]
         for column, value in zip(data["printed"]["columns"], values, strict=False)
     }
-    protocols = {
-        scale: read_protocol(with_shared(data[scale], shared[scale]), data["rows"])
-        for scale in (PAPER, MINI)
-    }
+    protocols = {s: read_protocol(with_shared(data[s], shared[s]), data["rows"]) for s in shared}
     last_digit, note = data["printed"].get("last_digit", {}), data["printed"].get("note", "")
     return Table(number, data["title"], printed, protocols, last_digit, note)

@@ -8,8 +8,9 @@ import torch
 from oracle_repro.devices import free_bytes, size
 from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.engine.check.checklist import Checklist
-from oracle_repro.engine.check.run import Scope, check_plan
+from oracle_repro.engine.check.run import check_plan
 from oracle_repro.engine.check.supplies import fetch_plan, prompts_or_blanks
+from oracle_repro.engine.check.trials import Scope
 from oracle_repro.engine.forecast import Forecast, blanks, forecast
 from oracle_repro.engine.provenance import environment
 from oracle_repro.engine.survey import find_gaps
@@ -25,18 +26,16 @@ CPU = torch.device("cpu")
 def dry_run(table: Table, scale: str, options: Options) -> tuple[TablePlan, Forecast]:
     names = select(table, scale, options).prompts
     absent = [name for name in names if name in PROMPT_SETS and not PROMPT_SETS[name].is_here()]
-    plan = plan_table(
-        table, scale, options, CPU, lambda n: (blanks if n in absent else load_prompts)(n)
-    )
+    sets = {name: blanks(name) if name in absent else load_prompts(name) for name in names}
+    plan = plan_table(table, scale, options, CPU, sets.__getitem__)
     ahead = forecast(plan, find_gaps(plan))
     files = {(source := PROMPT_SETS[name].source): SOURCES[source].megabytes for name in absent}
     return plan, replace(ahead, downloads=files | ahead.downloads)
 
 
 def fetch_table(table: Table, scale: str, options: Options, checklist: Checklist) -> None:
-    fetch_plan(
-        plan_table(table, scale, options, CPU, partial(prompts_or_blanks, checklist)), checklist
-    )
+    read = partial(prompts_or_blanks, checklist)
+    fetch_plan(plan_table(table, scale, options, CPU, read), checklist)
 
 
 def check_table(

@@ -118,10 +118,7 @@ def plan_table(
 ) -> TablePlan:
     protocol, device = select(table, scale, options), device or table_device(scale, options.device)
     sets = {name: read(name) for name in protocol.prompts}
-    experiment = protocol.experiment(
-        {n: x[: options.limit] for n, x in sets.items()}, options.reading
-    )
+    cut = {name: prompts[: options.limit] for name, prompts in sets.items()}
     sizes = {name: len(prompts) for name, prompts in sets.items()}
-    return TablePlan(
-        experiment, device, Store(options.store), table, scale, options, protocol, sizes
-    )
+    experiment, store = protocol.experiment(cut, options.reading), Store(options.store)
+    return TablePlan(experiment, device, store, table, scale, options, protocol, sizes)

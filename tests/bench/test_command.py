@@ -7,10 +7,12 @@ import torch
 
 from oracle_repro.bench import run as bench_run
 from oracle_repro.bench import timing
-from oracle_repro.methods.oracle.settings import READINGS, Settings
-from oracle_repro.models import attention, model_for
+from oracle_repro.methods.job import make_job
+from oracle_repro.methods.oracle import attention
+from oracle_repro.methods.oracle.method import Oracle
+from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.models.architecture import Architecture, stack_of, weight_bytes
-from oracle_repro.models.inputs import plan_sampling, starting_noise
+from oracle_repro.models.families import model_for
 from tests.support import plain
 from tests.support.commands import run
 from tests.support.measures import PROMPT, SMALL, step_error
@@ -30,14 +32,17 @@ def bench(*options):
 @pytest.mark.parametrize("reading", READINGS)
 @pytest.mark.parametrize("name", [NAMES[0], NAMES[2]])
 def test_the_plain_version_is_the_independent_one(narrow, name, reading):
-    model, released = model_for(pipe := narrow(name, torch.float64)), reading == "released"
-    sampling = plan_sampling(model, **SMALL)
-    z = starting_noise(model, sampling, 1, 0, None)
-    case = timing.Case(model, PROMPT, sampling, Settings(0.005, 1, READINGS[reading]), z)
+    job = make_job(pipe := narrow(name, torch.float64), PROMPT, 0, **SMALL)
+    z, sampling, released = job.initial, job.sampling, reading == "released"
     weights = plain.token_weights(pipe, PROMPT, released)
     objective = plain.make_objective(pipe, PROMPT, z, weights, released, **vars(sampling))
     expected, _ = plain.optimise(objective, z, 0.005, 1)
-    assert step_error(timing.Plain(case).whole(), expected, z) < 1e-5
+    assert (
+        step_error(
+            timing.Plain(job, Oracle(eta=0.005, steps=1, reading=reading)).whole(), expected, z
+        )
+        < 1e-5
+    )
 
 
 def test_the_prompt_has_twenty_tokens(narrow, mini):
@@ -122,7 +127,7 @@ def test_what_does_not_fit_is_not_run(monkeypatch, megabytes, code):
         ("--model=nowhere", "not a folder"),
         ("--offload", "needs a GPU"),
         ("--memory=24", "needs a CUDA device"),
-        ("--dry-run --memory=-1", "memory, in gigabytes"),
+        ("--dry-run --memory=-1", "memory must be"),
         ("--dry-run --offload --compile", "cannot be compiled"),
     ],
 )

@@ -5,12 +5,11 @@ import torch
 
 from oracle_repro.bench.counting import Tally
 from oracle_repro.bench.run import PROMPT, Benchmark, Options
+from oracle_repro.methods.job import make_job
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.loop import value_and_gradient
 from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.models.borrow import borrowed
-from oracle_repro.models.families import model_for
-from oracle_repro.models.inputs import plan_sampling
 from tests.support.pipelines import save_configuration, weightless
 
 
@@ -24,19 +23,17 @@ def test_the_tally_forgets_what_is_freed_and_counts_no_view():
 
 @pytest.mark.parametrize("name", ["mini-sdxl", "mini-sd3"])
 def test_counts_without_values_are_those_of_a_real_pass(minis, name):
-    counted = Benchmark(Options(name, dry_run=True)).run()["ours"]
-    with borrowed(model := model_for(minis(name))):
-        sampling = plan_sampling(model)
-        objective = AttentionObjective(model, [PROMPT], sampling, Settings())
-        z = torch.randn(1, *model.latent_shape(sampling.height, sampling.width))
-        real = Tally().count(lambda: value_and_gradient(objective, z))
+    counted = Benchmark(Options(model=name, dry_run=True)).run()["ours"]
+    with borrowed((job := make_job(minis(name), PROMPT)).model):
+        objective = AttentionObjective(job, Settings())
+        real = Tally().count(lambda: value_and_gradient(objective, job.initial))
     assert counted["flop"] == real.flop
     assert counted["activation_bytes"] == pytest.approx(real.activation_bytes, rel=0.05)
 
 
 def dry_run(name, folder, **options):
     save_configuration(weightless(name), folder)
-    return Benchmark(Options(str(folder), dry_run=True, **options)).run()
+    return Benchmark(Options(model=str(folder), dry_run=True, **options)).run()
 
 
 def test_sdxl_at_1024_takes_a_third_of_the_operations_and_of_the_activations(tmp_path):

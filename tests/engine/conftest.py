@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from oracle_repro.engine.plan import Options
 from oracle_repro.metrics import fid
 from oracle_repro.paper import definitions
+from oracle_repro.paper.selection import Options
 from oracle_repro.reproduce import run_table
 from tests.support.commands import run
 from tests.support.photos import assorted
@@ -46,12 +46,15 @@ def rehearse(world, scorers, monkeypatch):
     def cut(*arguments):
         protocol = read_protocol(*arguments)
         rows = {
-            n: replace(r, settings=r.settings | BUDGETS.get(n, {}))
+            n: r.model_copy(update={"settings": r.settings | BUDGETS.get(n, {})})
             for n, r in protocol.rows.items()
         }
         # Half precision is slow on a CPU, so only Table 8, the smallest, keeps its own.
         dtype = {} if "oracle-conditional" in rows else {"dtype": "float32"}
-        models = {n: replace(s, num_inference_steps=1, **dtype) for n, s in protocol.models.items()}
+        models = {
+            n: s.model_copy(update={"num_inference_steps": 1} | dtype)
+            for n, s in protocol.models.items()
+        }
         return replace(protocol, rows=rows, models=models)
 
     monkeypatch.setattr(definitions, "read_protocol", cut)

@@ -11,8 +11,8 @@ import transformers
 
 from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.engine.check import timing
-from oracle_repro.methods.base import Outcome
 from oracle_repro.methods.initno.search import InitNO
+from oracle_repro.methods.job import Outcome
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.metrics import random_weights
 from oracle_repro.metrics.geneval_score import ColorNamer

@@ -7,15 +7,16 @@ import pytest
 import torch
 
 from oracle_repro import OracleError, load_prompts
-from oracle_repro.engine import failures, workshop
-from oracle_repro.methods.base import Outcome
+from oracle_repro.engine import failures
+from oracle_repro.methods import job as jobs
+from oracle_repro.methods.job import Outcome
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.methods.reno import ReNO
 from oracle_repro.metrics.miniature import MiniClip
 from oracle_repro.output.data import sample_records
 from oracle_repro.output.pages import result_page
 from tests.support.commands import run
-from tests.support.results import made, numbers
+from tests.support.results import image_files, made, numbers
 
 TEXTS = [prompt.text for prompt in load_prompts("shapes")]
 BAD = TEXTS[3]  # the second of its batch
@@ -35,7 +36,7 @@ def break_noise(patch, dtypes, texts=(BAD,)):
 
 
 def break_image(patch, dtypes):
-    original = workshop.sample_images
+    original = jobs.sample_images
 
     def broken(pipe, texts, seeds, sampling, latents):
         if BAD in texts and pipe.unet.dtype in dtypes and oracle_ran:
@@ -44,7 +45,7 @@ def break_image(patch, dtypes):
         return original(pipe, texts, seeds, sampling, latents)
 
     oracle_ran = break_noise(patch, ())
-    patch.setattr(workshop, "sample_images", broken)
+    patch.setattr(jobs, "sample_images", broken)
 
 
 def break_score(patch, dtypes):
@@ -75,7 +76,7 @@ def test_a_sample_is_retried_alone_in_a_wider_precision(small, monkeypatch, faul
     assert [expense.widened for expense in result.expenses] == [0, widened]
     assert ("1 of 4 samples failed in float32" in text_of(result)) == widened
     assert next(c.n for c in result.cells if c.metric == "seconds") == 4 - widened
-    assert made(small()) == (0, 0, 0)
+    assert made(small()) == (0, 0)
 
 
 @pytest.mark.parametrize(("fault", "words"), [(break_noise, "KeyError"), (break_image, "NaN")])
@@ -98,7 +99,7 @@ def test_a_sample_that_still_fails_costs_its_pair(small, monkeypatch, fault, wor
         )
         assert cell.lost == 1
     whole = small()
-    assert made(whole) == (1, 1, 4)
+    assert made(whole) == (1, 4)
     for name in ("judge", "mini-clip"):
         low, high = gains(result)[name].extremes
 
@@ -146,7 +147,7 @@ def test_a_run_stops_early_when_oracle_keeps_failing(small, monkeypatch, tmp_pat
     with pytest.raises(OracleError, match=r"sample after sample of oracle on mini-turbo.*a bug"):
         small(limit=20, batch_size=1, methods=["oracle", "reno"])
     assert len(calls) == good + 8  # two rounds of two, in each precision
-    assert len(list(tmp_path.glob("store/images/*/*"))) == 20 + good  # and no baseline's
+    assert len(image_files(tmp_path / "store")) == 20 + good  # and no baseline's
 
 
 def test_a_row_is_never_finished_in_another_precision(small, monkeypatch):

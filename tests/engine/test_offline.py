@@ -54,7 +54,7 @@ def test_a_fetch_shows_progress_and_then_a_run_opens_no_connection(world, tmp_pa
         checked = python(*table, "--device=cpu", **variables)
     assert checked.returncode == 0, checked.stdout + checked.stderr
     assert "ok      golden-noise on sdxl" in checked.stderr
-    assert "Made 3 of 3 latents" in checked.stderr
+    assert "Made 3 of 3 images" in checked.stderr
 
 
 @pytest.mark.parametrize(

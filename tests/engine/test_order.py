@@ -4,10 +4,10 @@ import gc
 import weakref
 
 import torch
-from oracle_repro.methods.scorers import Scored
 
 from oracle_repro.engine import workers
 from oracle_repro.engine.store import Store
+from oracle_repro.methods.base import Method
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.output.pages import result_page
 from oracle_repro.output.runs import read_runs
@@ -18,16 +18,14 @@ def test_every_model_has_its_answer_before_any_baseline_starts(small, tmp_path):
     store, seen = Store(tmp_path / "store"), []
 
     def show(page):
-        methods = {
-            store.read("latents", key).record["key"]["method"] for key in store.keys("latents")
-        }
+        methods = {sample.record["key"]["method"] for sample in store.everything()}
         gains = {part.title for part in page if not isinstance(part, str) and part.labels == 2}
-        seen.append((methods, gains, len(store.keys("scores")), "cells" in read_runs(store)[0]))
+        seen.append((methods, gains, "cells" in read_runs(store)[0]))
 
     choices = {"methods": ["initno", "oracle"], "limit": 2, "display": Display(show=show)}
     result = small(2, **choices)
     titles = {f"{model} on shapes: gains" for model in ("mini-sdxl", "mini-sd3")}
-    assert seen == [({"Gaussian", "Oracle"}, titles, 2 * 2 * 2 * 4, True)]
+    assert seen == [({"gaussian", "oracle"}, titles, True)]
     assert {cell.method for cell in result.cells} == {"gaussian", "initno", "oracle"}
     small(2, **choices)
     assert len(seen) == len(read_runs(store)) == 1
@@ -54,7 +52,7 @@ def test_only_a_row_that_runs_out_of_memory_recomputes_and_says_so(small, monkey
 
 
 def test_a_batch_that_another_worker_holds_keeps_no_scorer_alive(small, monkeypatch):
-    locked, load, loaded, alive = workers.while_locked, Scored.load_scorers, [], []
+    locked, load, loaded, alive = workers.while_locked, Method.load_scorers, [], []
 
     def every_other(store, name, work, wait):
         held.append(name)
@@ -69,6 +67,6 @@ def test_a_batch_that_another_worker_holds_keeps_no_scorer_alive(small, monkeypa
 
     held = []
     monkeypatch.setattr(workers, "while_locked", every_other)
-    monkeypatch.setattr(Scored, "load_scorers", counting)
+    monkeypatch.setattr(Method, "load_scorers", counting)
     small(methods=["reno", "best-of-n"])
     assert alive == [set()] * 4

@@ -28,7 +28,7 @@ def test_a_partial_table_in_each_format():
     options = "4 --mini --limit=3 --seeds=1 --method=oracle"
     first = table(f"{options} --json")
     assert "100%" in first.stderr
-    assert "Made 6 of 6 latents" in first.stderr
+    assert "Made 6 of 6 images" in first.stderr
     report = json.loads(first.stdout)
     assert (report["scale"], report["partial"]) == ("mini", True)
     promised = {"model", "prompts", "method", "metric", "value", "interval", "n", "expected"}
@@ -50,6 +50,9 @@ def test_a_partial_table_in_each_format():
         if r["kind"] == "level" and r["value"]
     }
     assert found == levels
+    runs = {cost["method"]: cost["runs"] for cost in report["costs"]}
+    assert {r["method"]: float(r["runs"]) for r in rows if r["value"]} == runs
+    assert runs["gaussian"] == 1 < runs["oracle"]
     for form in ("terminal", "markdown", "latex"):
         text = " ".join(table(f"{options} --format={form}").stdout.split())
         gain = f"{levels['oracle', 'objective_gain']:.2f}"
@@ -60,6 +63,7 @@ def test_a_partial_table_in_each_format():
             "not run",
             "nothing final",
             gain,
+            f"{runs['oracle']:.2f}",
         ):
             assert words in text
 

@@ -4,11 +4,14 @@ import re
 
 import pytest
 
-from oracle_repro.engine.forecast import forecast, passes
-from oracle_repro.engine.plan import Options
+from oracle_repro.engine.cells import Place
+from oracle_repro.engine.columns import GAIN
+from oracle_repro.engine.forecast import passes
 from oracle_repro.methods.registry import load_method
 from oracle_repro.models.catalogue import MODELS
-from oracle_repro.paper.definitions import GAIN, Place, load_table, table_numbers
+from oracle_repro.paper.definitions import load_table, table_numbers
+from oracle_repro.paper.rehearsal import dry_run
+from oracle_repro.paper.selection import Options
 from oracle_repro.paper.verdicts import load_stored, stated_obstacle, tolerance_for
 
 TABLES = {number: load_table(number) for number in table_numbers()}
@@ -76,17 +79,17 @@ def test_each_claim_has_a_tolerance_or_a_reason_why_not(number):
 @pytest.mark.parametrize(("number", "most"), [(1, 1.03), (2, 1.04)])
 def test_stable_noises_budget_is_fitted_to_the_printed_time(number, most):
     table = TABLES[number]
-    for line in forecast(table, "paper", Options(methods=["stable-noise"])).plan.arms:
-        if line.row == "stable-noise":
-            seconds = MODELS[line.model].pass_seconds * passes(line)[0]
+    for arm in dry_run(table, "paper", Options(methods=["stable-noise"]))[0].arms:
+        if arm.row == "stable-noise":
+            seconds = MODELS[arm.model].pass_seconds * passes(arm)[0]
             least = 1 if number == 1 else 2 - most  # Table 1 prints a lower bound
-            assert least < seconds / table.printed[*line.name, "seconds"] < most
-            claim = Place("ratio", *line.name, "seconds")
+            assert least < seconds / table.printed[*arm.name, "seconds"] < most
+            claim = Place("ratio", *arm.name, "seconds")
             assert "fitted" in stated_obstacle(table.protocols["paper"], claim)
 
 
 def test_table_2_is_forecast_to_answer_in_3_hours_and_to_end_in_16(tmp_path):
-    ahead = forecast(TABLES[2], "paper", Options(store=tmp_path))
+    _, ahead = dry_run(TABLES[2], "paper", Options(store=tmp_path))
     assert 2 < ahead.answer_seconds / 3600 <= 3 < ahead.seconds / 3600 <= 16
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oracle_repro.engine import engine
+from oracle_repro.engine import run as engine
 from tests.support.commands import run
 
 TEXTS = ['<script>alert("x")</script> $x^$ {{ 7 * 7 }} &amp;', "a red ring"]
@@ -51,7 +51,7 @@ def test_the_page_holds_the_store_and_nothing_from_outside(monkeypatch):
     gain = json.loads(run(*table).stdout)["gains"][0]
     samples = json.loads(run(*table, "--samples").stdout)["samples"]
     Path("<b>.json").unlink()
-    monkeypatch.setattr(engine, "generate", None)
+    monkeypatch.setattr(engine, "draw", None)
     assert run("table", 4, "--mini").exit_code == 1  # stopped before its first image
 
     page = report()
@@ -71,6 +71,8 @@ def test_the_page_holds_the_store_and_nothing_from_outside(monkeypatch):
         assert np.array_equal(shown, Image.open(sample["image"]))
     assert len(report("--pairs=1").having("src")) == 2
 
+    assert not any("other code" in text for text in page.texts)
+
     Path(samples[0]["image"]).write_bytes(b"")
     next(Path("outputs/store/runs").glob("*/*")).write_text("{")
     page = report("--out=new/r.html")
@@ -88,6 +90,7 @@ def test_a_store_of_format_1_gives_a_report():
     )
     assert page.texts[row + 1 : row + 6] == ["0", "0", "0", "0", "49"]  # its own prompts: not run
     assert not any("Damaged" in text for text in page.texts)
+    assert any("stored by other code" in text for text in page.texts)
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,26 @@ from dataclasses import replace
 import pytest
 import torch
 
-from oracle_repro.engine.cells import Cell, Expense, finding
-from oracle_repro.engine.plan import Options, make_plan
+from oracle_repro.engine.cells import Cell, Place, finding
+from oracle_repro.engine.gathering import Expense
 from oracle_repro.engine.statistics import Estimate
 from oracle_repro.methods import sphere
 from oracle_repro.output.pages import describe
-from oracle_repro.paper.definitions import Place, load_table
+from oracle_repro.paper.definitions import load_table
+from oracle_repro.paper.selection import Options, plan_table
 from oracle_repro.paper.verdicts import load_stored, paper_sign, with_verdict
 from oracle_repro.prompts.prompt import Prompt
+
+
+def plan_of(number, prompts, **options):
+    table, cpu = load_table(number), torch.device("cpu")
+    return plan_table(table, "paper", Options(**options), cpu, lambda name: prompts)
 
 
 def judged(what, value, reach, hardware=("A", "A"), extremes=(), recomputed=0, **options):
     """A cell of Table 2, for SDXL on DrawBench."""
     kind, method, metric = what.split()
-    sets = {"drawbench": [Prompt(str(i)) for i in range(200)]}
-    plan = make_plan(load_table(2), "paper", Options(**options), torch.device("cpu"), sets)
+    plan = plan_of(2, [Prompt(str(i)) for i in range(200)], **options)
     cell = Cell(
         kind, "sdxl", "drawbench", method, metric, value, (value - reach, value + reach), 200
     )
@@ -31,6 +36,8 @@ def judged(what, value, reach, hardware=("A", "A"), extremes=(), recomputed=0, *
             "sdxl",
             "drawbench",
             m,
+            1,
+            1,
             {},
             0,
             [{"hardware": h, "batch_size": "1"}],
@@ -106,8 +113,7 @@ def test_a_verdict_is_firm_only_if_the_lost_samples_could_not_change_it(
 
 @pytest.mark.parametrize(("seeds", "verdict"), [(1, "reproduced"), (2, "not comparable")])
 def test_fid_is_compared_only_at_the_papers_size_and_lower_is_better(seeds, verdict):
-    sets = {"coco": [Prompt("a")] * 5000}
-    plan = make_plan(load_table(5), "paper", Options(seeds=seeds), torch.device("cpu"), sets)
+    plan = plan_of(5, [Prompt("a")] * 5000, seeds=seeds)
     cell = Cell("gain", "sdxl", "coco", "oracle", "fid", -10, (-12, -8), 5000 * seeds)
     assert with_verdict(plan, cell, {}, []).verdict == verdict
     words = [finding(Estimate(-10, (-12, -8), 5000), better) for better in (False, True, None)]

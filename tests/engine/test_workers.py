@@ -12,7 +12,7 @@ from oracle_repro import InputError
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.workers import share, worker_device
 from tests.support.commands import python, run
-from tests.support.results import numbers_in
+from tests.support.results import image_files, numbers_in
 
 TABLE = (
     "table 3 --mini --method=oracle --limit=6 --batch-size=1 --dtype=float64 --device=cpu --json"
@@ -76,7 +76,7 @@ def test_pytest_with_two_workers_checks_each_claim_and_prints_once(tmp_path):
     options = f"-m mini --table 3 --method gaussian --device cpu -n 2 --store {tmp_path}"
     code, output = reproduce(options)
     assert (code, output.count("Table 3: "), "5 passed" in output) == (0, 1, True), output
-    assert len(list(tmp_path.glob("images/*/*"))) == 115
+    assert len(image_files(tmp_path)) == 115
 
 
 def test_a_cut_down_run_passes_nothing():

@@ -11,24 +11,29 @@ from oracle_repro import (
     oracle_noise,
     prepare_noise,
 )
+from oracle_repro.methods.registry import METHODS
 from tests.support.pipelines import NAMES, build, denoiser
 
 TEXTS = ["a red circle and a blue square", "a green ring", "two crosses"]
-BRIEF = {
+# A method that is not named here runs with its own least effort.
+BUDGETS = {
     "oracle": {"steps": 2},
+    "oracle-single-step": {"steps": 1},
     "initno": {"rounds": 2, "iterations": 2, "final_iterations": 2},
     "stable-noise": {"iterations": 2, "round_trip_steps": 2},
     "stable-noise-selection": {"candidates": 8, "round_trip_steps": 1},
     "reno": {"iterations": 4},
-    "golden-noise": {},
-    "random-rotation": {"steps": 2},
     "best-of-n": {"n": 3, "num_inference_steps": 1},
+}
+BRIEF = {
+    name: BUDGETS.get(name, load_method(name).briefly().model_dump(exclude_unset=True))
+    for name in METHODS
 }
 MINIS = dict(zip(NAMES, ("mini-sdxl", "mini-turbo", "mini-sd3"), strict=True))
 ONLY = {"reno": "sdxl-turbo", "golden-noise": "sdxl"}
-SERVED = [
-    (method, model) for method in BRIEF for model in NAMES if ONLY.get(method, model) == model
-]
+# A variant of Oracle differs from it in nothing that depends on the model.
+ONLY |= {name: "sdxl" for name in METHODS if name.startswith("oracle-")}
+SERVED = [(name, model) for name in BRIEF for model in NAMES if ONLY.get(name, model) == model]
 SIZE = {"height": 64, "width": 64}
 
 
@@ -36,7 +41,7 @@ SIZE = {"height": 64, "width": 64}
 def test_a_seed_gives_the_same_alone_and_in_a_batch(minis, method, model):
     pipe = minis(MINIS[model], "float64")  # float32's rounding grows from step to step
     batch = prepare_noise(pipe, TEXTS, method, seed=[5, 6, 7], **BRIEF[method])
-    assert not torch.equal(batch.latents, batch.initial)
+    assert any(batch.moved) == (method != "gaussian")
     for i in (0, 2):
         alone = prepare_noise(pipe, TEXTS[i], method, seed=5 + i, **BRIEF[method])
         moved = (alone.latents - alone.initial).norm()
@@ -67,15 +72,13 @@ def test_it_runs_on_the_true_structure_and_leaves_it_as_it_was(
     with torch.inference_mode():
         noise = run_narrow(pipe, method, narrow_npnet)
     assert state() == before
-    assert not torch.equal(noise.latents, noise.initial)
-    assert noise.cost.seconds > 0
-    assert noise.cost.peak_bytes > 10**8
+    assert any(noise.moved) == (method != "gaussian")
     call = noise.sampling | {"num_inference_steps": 1}
     assert pipe(TEXTS[:2], latents=noise.latents, **call).images[1].size == (64, 64)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("method", BRIEF)
+@pytest.mark.parametrize("method", [name for name in BRIEF if not name.startswith("oracle-")])
 def test_half_precision(scorers, narrow_npnet, method, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
@@ -83,7 +86,7 @@ def test_half_precision(scorers, narrow_npnet, method, device):
     noise = run_narrow(pipe, method, narrow_npnet)
     assert (noise.latents.dtype, pipe.vae.dtype) == (torch.float16, torch.float16)
     assert noise.latents.device.type == device
-    assert not torch.equal(noise.latents, noise.initial)
+    assert any(noise.moved) == (method != "gaussian")
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from skimage.filters import threshold_otsu
 from torch.nn import functional
 
 from oracle_repro import InputError, PromptWarning, load_prompts, prepare_noise
-from oracle_repro.methods.base import Job
 from oracle_repro.methods.initno import losses, maps, search
 from oracle_repro.methods.initno.maps import AttentionLosses, Losses
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.subjects import subject_positions
 from oracle_repro.models.families import model_for
 from oracle_repro.models.inputs import plan_sampling, starting_noise
@@ -97,24 +97,24 @@ def test_otsus_threshold_is_scikit_images():
 
 
 @pytest.mark.parametrize(
-    ("model", "size", "layers"),
+    ("name", "size", "layers"),
     [("sdxl", (1024, 128), 60), ("sdxl-turbo", (136, 64), 60), ("sd3.5-medium", (512, 64), 24)],
 )
 @torch.no_grad()
-def test_the_maps_are_the_networks_own_attention(monkeypatch, model, size, layers):
-    model = model_for(build(model))
+def test_the_maps_are_the_networks_own_attention(monkeypatch, name, size, layers):
+    model = model_for(build(name))
     sampling = plan_sampling(model, height=size[0], width=size[1])
-    z = starting_noise(model, sampling, 1, 0, None)
-    evaluate = AttentionLosses(Job(model, [Prompt("a cat")], [0], sampling, z, None), [[2]])
+    z = starting_noise(model, sampling, [0])
+    evaluate = AttentionLosses(Job(model, [Prompt("a cat")], [0], sampling, z), [[2]])
     cells, to_text, to_image, outputs = math.prod(evaluate.grid), [], [], {}
     fused = functional.scaled_dot_product_attention
 
     def watch(q, k, v, **options):
         logits = (q @ k.mT / q.shape[-1] ** 0.5)[0, :, :cells]
-        if model == "sd3.5-medium" and k.shape[2] > cells:
+        if name == "sd3.5-medium" and k.shape[2] > cells:
             to_image.append(logits[..., :cells].softmax(-1).mean(0))
             to_text.append(logits[..., cells : cells + 77].softmax(-1).mean(0))
-        elif model != "sd3.5-medium" and q.shape[2] == cells:
+        elif name != "sd3.5-medium" and q.shape[2] == cells:
             (to_text if k.shape[2] == 77 else to_image).append(logits.softmax(-1).mean(0))
         return fused(q, k, v, **options)
 
@@ -139,9 +139,9 @@ def test_the_maps_are_the_networks_own_attention(monkeypatch, model, size, layer
 def losses_on(pipe, places, rows=slice(None)):
     model = model_for(pipe)
     sampling = plan_sampling(model, height=128, width=128)
-    z = starting_noise(model, sampling, 2, 0, None)
+    z = starting_noise(model, sampling, [0, 1])
     prompts = [Prompt("a cat and a dog"), Prompt("a hen, a fox")]
-    evaluate = AttentionLosses(Job(model, prompts, [0, 1], sampling, z, None), places)
+    evaluate = AttentionLosses(Job(model, prompts, [0, 1], sampling, z), places)
     z = z[rows].requires_grad_()
     total, found = evaluate(z, [0, 1][rows])
     return found, torch.autograd.grad(total, z)[0]

@@ -17,18 +17,18 @@ def ddim(kind, pipe, output_kind):
     return kind.from_config(pipe.scheduler.config, **options)
 
 
-@pytest.mark.parametrize("model", ["sdxl", "sd3.5-medium"])
+@pytest.mark.parametrize("name", ["sdxl", "sd3.5-medium"])
 @torch.no_grad()
-def test_sampling_and_decoding_are_the_pipelines_own(model):
-    model = model_for(pipe := build(model))
+def test_sampling_and_decoding_are_the_pipelines_own(name):
+    model = model_for(pipe := build(name))
     keywords = {"height": 64, "width": 64, "num_inference_steps": 4, "negative_prompt": "a dog"}
     sampling = plan_sampling(model, **keywords)
-    z = starting_noise(model, sampling, 1, 0, None)
+    z = starting_noise(model, sampling, [0])
     predict = model.predictor(["a cat"], sampling, sampling.guidance_scale)
     clean = descend(predict, model.output_kind, z, model.levels(4))
     # Euler's steps in σ are DDIM's.
     expected = pipe("a cat", latents=z, output_type="pt", **dict(sampling)).images
-    torch.testing.assert_close(model.decode(clean), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(model.decode(clean, sampling), expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["epsilon", "v_prediction"])

@@ -7,11 +7,13 @@ import torch
 from torch._dynamo import graph_break
 from torch._dynamo.utils import counters
 
-from oracle_repro import UnsupportedPipelineError, oracle_noise
+from oracle_repro import Reading, UnsupportedPipelineError, oracle_noise
 from oracle_repro.bench.counting import Tally
 from oracle_repro.bench.plain import one_at_a_time
 from oracle_repro.methods.oracle.objective import attend, guided_attention, guided_factors
-from oracle_repro.models.families import base, compiling, model_for
+from oracle_repro.methods.oracle.weighting import encoder_impact
+from oracle_repro.models import base, compiling
+from oracle_repro.models.families import model_for
 from tests.support.measures import PROMPT, SMALL, step_error
 from tests.support.pipelines import build, denoiser
 
@@ -32,10 +34,10 @@ def test_the_fused_form_is_eq_11(branches, columns):
 def test_lesions_share_what_comes_before_them(narrow, prompt):
     for clip in model_for(narrow("sdxl", torch.float64)).text.encoders:
         tokens, rows = clip.tokens(prompt), []
-        layer = next(m for name, m in clip.model.named_modules() if name.endswith("fc1"))
+        layer = next(m for name, m in clip.network.named_modules() if name.endswith("fc1"))
         with layer.register_forward_hook(partial(lambda rows, *io: rows.append(io[2]), rows)):
-            scores = clip.impact(tokens, "cpu")
-        torch.testing.assert_close(scores, one_at_a_time(clip, tokens, "cpu"))
+            scores = encoder_impact(clip, tokens, "cpu", Reading())
+        torch.testing.assert_close(scores, one_at_a_time(clip, tokens, "cpu", Reading()))
         length = tokens.end + 1
         assert len(rows) == 1
         assert len(rows[0]) <= length * (length + 1) // 2

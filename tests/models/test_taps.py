@@ -6,6 +6,7 @@ from accelerate import cpu_offload
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, HeunDiscreteScheduler
 
 from oracle_repro import UnsupportedPipelineError, oracle_noise
+from oracle_repro.methods.oracle.attention import taps_for
 from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.models.families import model_for
 from oracle_repro.models.inputs import plan_sampling
@@ -36,7 +37,7 @@ def test_logits_are_those_that_the_network_attends_with(narrow, name, monkeypatc
     for hook in hooks:
         hook.remove()
 
-    taps = model_for(pipe).taps(READINGS["paper"])
+    taps = taps_for(model_for(pipe), READINGS["paper"])
     outputs = read_taps(forward, taps)
     for tap, expected in zip(taps, own, strict=True):
         logits = tap.logits(outputs)

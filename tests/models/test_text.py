@@ -6,8 +6,9 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from oracle_repro import PromptWarning, oracle_noise
+from oracle_repro import PromptWarning, Reading, oracle_noise
 from oracle_repro.methods.oracle.token_weights import carry_over, impact, to_weights
+from oracle_repro.methods.oracle.weighting import encoder_impact
 from oracle_repro.models.families import model_for
 from oracle_repro.models.text import tokenise
 from tests.support import plain
@@ -33,12 +34,14 @@ def test_a_lesion_does_not_move_the_pooling(narrow):
     lesioned = torch.stack([cat.ids, dog.ids])
     lesioned[:, 2] = clip.tokenizer.pad_token_id
 
-    pooled = clip.model(lesioned).pooler_output
+    pooled = clip.network(lesioned).pooler_output
     assert torch.allclose(pooled[0], pooled[1]), "the trap: CLIP-L's own pooling loses the animal"
 
-    states = clip.model(torch.stack([cat.ids, lesioned[0]])).last_hidden_state[:, 4]
+    states = clip.network(torch.stack([cat.ids, lesioned[0]])).last_hidden_state[:, 4]
     expected = 1 - torch.cosine_similarity(states[0], states[1], dim=0)
-    assert clip.impact(cat, "cpu")[2].item() == pytest.approx(expected.item(), abs=1e-6)
+    assert encoder_impact(clip, cat, "cpu", Reading())[2].item() == pytest.approx(
+        expected.item(), abs=1e-6
+    )
 
 
 def test_a_typed_exclamation_mark_is_a_token_and_not_padding(narrow):

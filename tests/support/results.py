@@ -13,4 +13,8 @@ def numbers_in(report):
 
 
 def made(result):
-    return result.work.latents[0], result.work.images[0], result.work.scores[0]
+    return result.work.images, result.work.scores
+
+
+def image_files(store):
+    return sorted(store.glob("rows/*/*/[!.]*.png"))

@@ -2,13 +2,13 @@
 
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from oracle_repro.devices import size
 from oracle_repro.engine.check.checklist import Checklist
 from oracle_repro.engine.check.supplies import check_disk, disk_needs, fetch_supplies, reachable
-from oracle_repro.engine.check.trials import Trials
+from oracle_repro.engine.check.trials import Scope, Trials
 from oracle_repro.engine.forecast import Forecast, forecast
 from oracle_repro.engine.plan import Plan
 from oracle_repro.engine.supplies import supplies_for, users
@@ -17,16 +17,6 @@ from oracle_repro.engine.workers import check_writable
 from oracle_repro.errors import PromptWarning, require
 from oracle_repro.methods.base import Method
 from oracle_repro.metrics.random_weights import random_weights
-
-
-@dataclass(frozen=True)
-class Scope:
-    """How a check is made."""
-
-    everything: bool = False  # and not only the parts that the store's gaps need
-    random_weights: bool = False
-    side: int | None = None  # of its images; by default the model's, or on a CPU at most 128
-    keeps_dtype: bool = False  # or else random weights on a CPU are in float32
 
 
 def rough_time(seconds: float) -> str:
@@ -41,10 +31,8 @@ def in_words(ahead: Forecast) -> str:
 
 
 def check_packages(all_gaps: list[Gaps]) -> None:
-    for arm, user in users(all_gaps):
-        require(
-            *(arm.row, user.packages()) if isinstance(user, Method) else (user.name, user.packages)
-        )
+    for _, user in users(all_gaps):
+        require(user.id if isinstance(user, Method) else user.name, user.packages)
 
 
 def check_plan(plan: Plan, checklist: Checklist, scope: Scope, has_device: bool) -> Forecast | None:
@@ -65,7 +53,7 @@ def check_plan(plan: Plan, checklist: Checklist, scope: Scope, has_device: bool)
     checklist.attempt("disk", partial(check_disk, needs))
     absent = supplies.keys() - fetch_supplies(checklist, offered, download=not checklist.problems)
 
-    trials = Trials(plan, checklist, scope.side, scope.keeps_dtype)
+    trials = Trials(plan, checklist, scope)
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore", category=PromptWarning))
         if scope.random_weights:

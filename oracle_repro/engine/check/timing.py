@@ -72,9 +72,7 @@ def try_batch(shop: Workshop, arm: Arm, batch: list[Sample], known: Encodings) -
     and all but the text grows with the pixels."""
     model = model_for(shop.pipe)
     steps = min(arm.setup.num_inference_steps or 1, 1 if model.device.type == "cpu" else 2)
-    brief = replace(
-        arm, method=arm.method.briefly().on(arm.traits)
-    )  # it sees the true first timestep
+    brief = replace(arm, method=arm.method.briefly().on(arm.traits))  # at the true timestep
     quick = replace(arm, setup=arm.setup.model_copy(update={"num_inference_steps": steps}))
     making, measuring, drawing = phases = [Phase(shop.pipe, known) for _ in range(3)]
     with making.watching():

@@ -1,6 +1,7 @@
 """Loads every model and scorer, and takes one sample through each."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import islice
@@ -49,12 +50,19 @@ def first_to_work(work: Callable[[list[Sample]], T], arm: Arm) -> T:
     return work(last)
 
 
+@dataclass(frozen=True)
+class Scope:
+    """How a check is made."""
+
+    everything: bool = False  # and not only the parts that the store's gaps need
+    random_weights: bool = False
+    side: int | None = None  # of its images; by default the model's, or on a CPU at most 128
+    keeps_dtype: bool = False  # or else random weights on a CPU are in float32
+
+
 class Trials:
-    def __init__(
-        self, plan: Plan, checklist: Checklist, side: int | None, keeps_dtype: bool
-    ) -> None:
-        self.keeps_dtype = keeps_dtype
-        self.plan, self.checklist, self.side = plan, checklist, side
+    def __init__(self, plan: Plan, checklist: Checklist, scope: Scope) -> None:
+        self.plan, self.checklist, self.scope = plan, checklist, scope
         self.rows: dict[tuple[str, str], Trial] = {}  # by model and row
         self.scoring: dict[str, float] = {}  # each metric's seconds for an image
         self.reduced = False  # some images were smaller than the model's own
@@ -62,7 +70,7 @@ class Trials:
     def load(self, arm: Arm) -> Any:
         device, dtype, random = self.plan.device, DTYPES[arm.setup.dtype], weights_are_random()
         share_layers = random and device.type == "cpu"
-        if share_layers and not self.keeps_dtype:
+        if share_layers and not self.scope.keeps_dtype:
             dtype = torch.float32  # most CPUs only imitate half precision, and very slowly
         source = arm.model if random else str(folder_of(arm.model, arm.setup.dtype))
         architecture = Architecture(source)
@@ -84,7 +92,7 @@ class Trials:
     def try_row(self, shop: Workshop, arm: Arm, known: Encodings) -> str:
         model = model_for(shop.pipe)
         own, on_cpu = model.default_side, self.plan.device.type == "cpu"
-        shop.side = self.side or (min(own, CPU_SIDE) if on_cpu else own)
+        shop.side = self.scope.side or (min(own, CPU_SIDE) if on_cpu else own)
         if arm.method.refusal(shop.job(arm, arm.batches()[0])):  # NPNet knows only one size
             shop.side = own
 
@@ -117,9 +125,7 @@ class Trials:
         if self.checklist.attempt(f"model {model}", partial(self.try_loading, shop)):
             for arm in arms:
                 name = f"{arm.row} on {model}"
-                if lacks := [
-                    source for source in arm.method.needs(arm.prompts) if source in absent
-                ]:
+                if lacks := [s for s in arm.method.needs(arm.prompts) if s in absent]:
                     self.checklist.add(name, SKIPPED, f"it needs the files {lacks[0]}")
                 else:
                     self.checklist.attempt(name, partial(self.try_row, shop, arm, known))

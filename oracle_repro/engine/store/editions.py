@@ -31,9 +31,9 @@ class Editions(Generic[T]):
             self.verdicts[edition] = self.files.note("audits", self.fields(edition))
         return self.verdicts[edition]
 
-    def decide(self, edition: str, verdict: Record, lasting: bool) -> None:
+    def decide(self, edition: str, verdict: Record) -> None:
         self.verdicts[edition] = verdict
-        if lasting:
+        if verdict.get("lasting", True):
             with suppress(ReadOnlyStoreError):  # such a store may still hold the whole table
                 self.files.write_note("audits", self.fields(edition), verdict)
 

@@ -50,9 +50,7 @@ class Format1:
                 method, is_sound = id_in_format_1(key)
                 made_by = key_of([key["version"], *map(old["provenance"].get, LIBRARIES)])
                 # The first release recomputed activations on this model alone, and did not say so.
-                recomputed = (
-                    "3.5-medium" in key["model"] and "denoiser backward" in old["evaluations"]
-                )
+                recomputed = "3.5" in key["model"] and "denoiser backward" in old["evaluations"]
                 record = {"moved": bool(old["objective_gain"]), "recomputed": recomputed} | old
                 record |= {name: key[name] for name in ("prompt", "spec", "seed", "settings")}
                 record["key"] = {name: key[name] for name in SHARED} | {"method": method}

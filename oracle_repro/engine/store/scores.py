@@ -56,15 +56,13 @@ class Logs:
                     except ValueError:
                         self.damaged.add(path)
 
-    def add(self, fields: Record, code: str, ids: list[str], rows: Rows, about: Record) -> None:
+    def add(self, fields: Record, code: str, scores: dict[str, Rows], about: Record) -> None:
+        rows = np.stack(list(scores.values()))
         fits = np.array_equal(narrow := rows.astype("<f4"), rows)  # most are float32, and no more
         values = narrow if fits else rows.astype("<f8")
         batch = {"format": FORMAT, "subject": subject_of(fields), "key": fields, "code": code}
-        batch |= {
-            "ids": ids,
-            "type": values.dtype.str,
-            "values": b64encode(values.tobytes()).decode(),
-        }
+        batch |= {"ids": list(scores), "type": values.dtype.str}
+        batch["values"] = b64encode(values.tobytes()).decode()
         text = json.dumps(batch | about).encode()
         with self.files.writable():
             self.folder.mkdir(parents=True, exist_ok=True)

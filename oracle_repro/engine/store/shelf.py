@@ -34,11 +34,8 @@ class Shelf:
         self._scores: dict[tuple[str, str], Editions[Scored]] = {}
 
     def keep(self, path: Path, record: Record) -> Stored:
-        if (record["key"], record["name"], record["code"]) != (
-            self.fields,
-            path.stem,
-            path.parts[-2],
-        ):
+        place = record["code"], f"{record['name']}.png"
+        if record["key"] != self.fields or place != path.parts[-2:]:
             raise ValueError("another sample's file")
         return Stored(path, {name: value for name, value in record.items() if name not in BULKY})
 

@@ -55,11 +55,12 @@ class GoldenNoise(Method):
     def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
         return () if self.checkpoint else ("golden-noise",)
 
+    @property
     def packages(self) -> tuple[str, ...]:
         return () if self.checkpoint and self.path.suffix == ".safetensors" else ("timm",)
 
     def prepare(self, prompts: Sequence[Prompt]) -> None:
-        require("golden-noise", self.packages())
+        require("golden-noise", self.packages)
         if not self.is_random:
             _ = self.network  # it is small, and a wrong file is better found now
 

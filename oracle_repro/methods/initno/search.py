@@ -61,9 +61,8 @@ class InitNO(Method):
         return 2 * (self.rounds * self.iterations + self.final_iterations)  # if it never succeeds
 
     def refusal(self, job: Job) -> str | None:
-        if min(job.sampling.height, job.sampling.width) <= (
-            side := nearest_layers(job.model)[0].stride
-        ):
+        side = nearest_layers(job.model)[0].stride
+        if min(job.sampling.height, job.sampling.width) <= side:
             return f"its attention maps need a height and width above {side}"
         return None
 

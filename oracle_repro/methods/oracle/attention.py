@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from oracle_repro.errors import UnsupportedPipelineError
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.objective import (
     attend,
     guided_factors,
@@ -21,7 +22,6 @@ from oracle_repro.methods.subjects import find_subjects
 from oracle_repro.models.base import Conditioning, Model
 from oracle_repro.models.compiling import call_compiled, refuse_uncompilable
 from oracle_repro.models.taps import Layer, Tap, TapReader, refuse_fused
-from oracle_repro.models.traits import Sampling
 from oracle_repro.precision import through
 
 
@@ -43,13 +43,11 @@ def taps_for(model: Model, reading: Reading) -> list[Tap]:
     def tap_of(layer: Layer) -> Tap:
         layer = layer if reading.normalised_logits else layer.unnormalised or layer
         tap = layer.to_text
-        if layer.is_joint:
-            return (
-                replace(tap, keys=layer.to_image.keys + tap.keys) if reading.joint_softmax else tap
-            )
-        return (
-            tap if reading.split_heads else replace(tap, heads=1, scale=tap.scale / tap.heads**0.5)
-        )
+        if layer.is_joint and reading.joint_softmax:
+            return replace(tap, keys=layer.to_image.keys + tap.keys)
+        if not (layer.is_joint or reading.split_heads):
+            return replace(tap, heads=1, scale=tap.scale / tap.heads**0.5)
+        return tap
 
     return [tap_of(layer) for layer in three_layers(model.layers(), reading.up_block)]
 
@@ -67,10 +65,9 @@ def columns_for(token_weights: Tensor, subjects: list[list[int]]) -> Tensor:
     return torch.cat([token_weights[..., None], marks], dim=2)
 
 
-def encode_branches(
-    model: Model, prompts: list[str], sampling: Sampling, settings: Settings
-) -> tuple[list[Conditioning], float]:
+def encode_branches(job: Job, settings: Settings) -> tuple[list[Conditioning], float]:
     """The text of each branch of Eq. 11, the unconditional one first, and its s."""
+    model, prompts, sampling = job.model, job.texts, job.sampling
     guided = settings.cfg_aware and model.guides(sampling.guidance_scale)
     negatives = sampling.negatives(len(prompts))
     if negatives is None and settings.choices.empty_unconditional:
@@ -78,26 +75,20 @@ def encode_branches(
     return model.encode(prompts, negatives, guided), sampling.guidance_scale if guided else 1.0
 
 
-def first_input(model: Model, sampling: Sampling, reading: Reading) -> tuple[Tensor, float]:
+def first_input(job: Job, reading: Reading) -> tuple[Tensor, float]:
     """The timestep of the objective, and the factor from unit noise to the denoiser's input."""
-    timestep, factor = model.first_step(sampling)
+    timestep, factor = job.model.first_step(job.sampling)
     if reading.timestep is not None:
         timestep, factor = torch.tensor(reading.timestep), 1.0
-    return timestep.float().to(model.device), factor
+    return timestep.float().to(job.model.device), factor
 
 
 class AttentionObjective:
     """Eq. 12, or the balanced objective, of unit noise. Build and call it while `borrowed`."""
 
-    def __init__(
-        self,
-        model: Model,
-        prompts: list[str],
-        sampling: Sampling,
-        settings: Settings,
-        compile: bool = False,
-    ) -> None:
-        self.model, self.sampling, self.compile = model, sampling, compile
+    def __init__(self, job: Job, settings: Settings, compile: bool = False) -> None:
+        model, prompts = job.model, job.texts
+        self.model, self.sampling, self.compile = model, job.sampling, compile
         self.sum_heads = settings.choices.sum_heads
         refuse_fused(model.denoiser)
         if compile:
@@ -110,13 +101,13 @@ class AttentionObjective:
         self.token_weights = weigh_tokens(model, prompts, settings)
         self.columns = columns_for(self.token_weights, self.subjects)
 
-        texts, self.scale = encode_branches(model, prompts, sampling, settings)
+        texts, self.scale = encode_branches(job, settings)
         linear = all(tap.zero_text_gives_zero for tap in self.taps)
         if len(texts) == 2 and linear and not texts[0]["states"].any():
             texts = texts[1:]  # its logits are exactly 0, so that pass need not be run
         self.branches, self.text = len(texts), model.join(texts)
         self.known: dict[nn.Module, Tensor] = {}  # what layers have made of the text alone
-        self.timestep, self.input_scale = first_input(model, sampling, settings.choices)
+        self.timestep, self.input_scale = first_input(job, settings.choices)
 
     def of_rows(self, rows: list[int]) -> Self:
         """The objective of some of the batch's samples."""

@@ -11,7 +11,7 @@ from oracle_repro.methods.base import Gauge, Method
 from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.loop import climb
-from oracle_repro.methods.oracle.schedules import Adaptive, Fixed
+from oracle_repro.methods.oracle.schedules import Adaptive, Fixed, Schedule
 from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.methods.sphere import UPDATES
 from oracle_repro.methods.subjects import name_subjects
@@ -70,16 +70,14 @@ class Oracle(Settings, Method):
     def turn(self, job: Job, measure_final: bool = False, compile: bool = False) -> OracleNoise:
         """Algorithm 3. Call it on a borrowed model, with that model's defaults filled in."""
         model, initial, eta = job.model, job.initial, self.eta or 0
-        objective = AttentionObjective(model, job.texts, job.sampling, self, compile)
+        objective = AttentionObjective(job, self, compile)
 
         def of_rows(rows: list[int], z: Tensor) -> Tensor:
             return objective.of_rows(rows)(z.reshape(-1, *initial.shape[1:]))
 
-        schedule = (
-            Fixed(initial.flatten(1), UPDATES[self.update], eta)
-            if self.max_angle is None
-            else Adaptive(initial.flatten(1), eta, self.max_angle)
-        )
+        schedule: Schedule = Fixed(initial.flatten(1), UPDATES[self.update], eta)
+        if self.max_angle is not None:
+            schedule = Adaptive(initial.flatten(1), eta, self.max_angle)
         try:
             ascent = climb(of_rows, schedule, self.steps or 0)
             z, final = ascent.z.reshape(initial.shape), ascent.final
@@ -114,9 +112,7 @@ class Oracle(Settings, Method):
             return "the text encoders give NaN or infinity, so check their weights and their dtype"
         for name, weight in model.denoiser.named_parameters():
             if not weight.is_meta and not weight.isfinite().all():
-                return (
-                    f"the denoiser's weight {name} holds NaN or infinity, so load the model again"
-                )
+                return f"the denoiser's weight {name} is NaN or infinite, so load the model again"
         if self.update != "geodesic":
             return "Euclidean steps can grow without bound, so lower eta"
         if model.dtype == torch.float16:
@@ -163,7 +159,7 @@ class ObjectiveGain(Gauge):
     name, of_change = "objective_gain", True
 
     def measure(self, job: Job, latents: Tensor) -> list[float]:
-        objective = AttentionObjective(job.model, job.texts, job.sampling, Settings())
+        objective = AttentionObjective(job, Settings())
         ends = job.initial.to(latents.dtype), latents  # rounded alike
         before, after = (objective(z.to(job.initial)).tolist() for z in ends)
         return [100 * (b / a - 1) if a else 0.0 for a, b in zip(before, after, strict=True)]

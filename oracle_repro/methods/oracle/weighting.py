@@ -17,9 +17,8 @@ Impact = Callable[[Encoder, Tokens, torch.device, Reading], Tensor]
 
 def tokens_of(encoder: Encoder, prompt: str, reading: Reading) -> Tokens:
     tokens, special = encoder.tokens(prompt), torch.tensor(encoder.tokenizer.all_special_ids)
-    return (
-        replace(tokens, valid=~torch.isin(tokens.ids, special)) if reading.tokens_by_id else tokens
-    )
+    valid = ~torch.isin(tokens.ids, special) if reading.tokens_by_id else tokens.valid
+    return replace(tokens, valid=valid)
 
 
 def encoder_impact(

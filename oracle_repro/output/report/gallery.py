@@ -29,9 +29,8 @@ class Contents:
 
 def standing(store: Store, sample: Stored) -> int:
     """0 if today's code made it or repeats it, 1 if that is not known, and 2 if it does not."""
-    verdict = Editions[Stored](store, [sample.path.parts[-3]], fingerprint(), {}).verdict(
-        sample.record["code"]
-    )
+    editions = Editions[Stored](store, [sample.path.parts[-3]], fingerprint(), {})
+    verdict = editions.verdict(sample.record["code"])
     return 1 if verdict is None else 0 if verdict["agrees"] else 2
 
 
@@ -45,17 +44,13 @@ def look_through(store: Store) -> Contents:
         versions = ", ".join(f"{name} {origin[name]}" for name in names)
         contents.samples += 1
         contents.origins[fields["model"], origin["hardware"], fields["dtype"], versions] += 1
-        if fields["method"] in best and all(
-            settings.get(k, v) == v for k, v in AS_PUBLISHED.items()
-        ):
+        found = best.get(fields["method"])
+        if found is not None and all(settings.get(k, v) == v for k, v in AS_PUBLISHED.items()):
             if (where := (sample.path.parent, record["code"])) not in standings:
                 standings[where] = standing(store, sample)
             # Of several, the paper's reading with the smallest turn, as §5.1's is.
             turn = [settings.get("reading") != "paper", settings.get("eta"), settings.get("steps")]
-            rank, found = (
-                [standings[where], *turn, -record["format"], sample.id],
-                best[fields["method"]],
-            )
+            rank = [standings[where], *turn, -record["format"], sample.id]
             pair = key_of([*map(fields.get, SETUP), record["prompt"], record["seed"]])
             if standings[where] < 2 and (pair not in found or rank < found[pair][0]):
                 found[pair] = rank, sample

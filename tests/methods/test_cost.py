@@ -1,0 +1,104 @@
+"""The one meter, from the prompt to the final image."""
+
+import time
+
+import pytest
+import torch
+
+from oracle_repro import load_method, load_metric, prepare_noise
+from oracle_repro.bench.counting import Tally
+from oracle_repro.methods.job import Outcome, make_job
+from oracle_repro.methods.prepare import finish, prepare
+from oracle_repro.models.operations import Operations
+
+TEXTS = ["a red circle and a blue square", "two crosses"]
+
+
+def runs(pipe, method, texts=TEXTS, **sampling):
+    job = make_job(pipe, texts, 0, **sampling)
+    return finish(job, prepare(job, method)).runs
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("oracle", "mini-sdxl"),
+        ("oracle", "mini-sd3"),
+        ("reno", "mini-turbo"),
+        ("initno", "mini-sd3"),
+    ],
+)
+def test_the_operations_are_those_that_pytorchs_kernels_do(minis, name, model):
+    def call():
+        return prepare_noise(minis(model), TEXTS, method, seed=0)
+
+    method = load_method(name).briefly().on(make_job(minis(model), "").model.traits)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("oracle_repro.models.cost.Meter.paused", lambda self: torch.no_grad())
+        call()  # which loads the scorers
+        with Tally() as tally:
+            counted = call().cost.operations
+    assert counted == pytest.approx(tally.flop, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["hpsv2", "imagereward", "pickscore"])
+def test_so_are_a_real_scorers_with_its_backward_pass(scorers, name):
+    def work():
+        pixels = torch.rand(2, 3, 64, 64, requires_grad=True)
+        metric.reward(pixels, TEXTS).sum().backward()
+
+    metric = load_metric(name, device="cpu")
+    work()
+    with Operations() as ours:
+        work()
+    assert ours.count == pytest.approx(Tally().count(work).flop, rel=0.01)
+
+
+def test_a_plain_image_is_one_run_however_it_is_reached(mini):
+    def stepwise(job):
+        return Outcome(job.initial, images=job.trajectory(job.initial).finish())
+
+    quick = {"num_inference_steps": 3}
+    assert runs(mini, load_method("gaussian"), **quick) == 1
+    assert runs(mini, load_method(stepwise), **quick) == 1
+    for n in (1, 3):
+        assert runs(mini, load_method("best-of-n", n=n, scorer="judge"), **quick) == n
+    assert runs(mini, load_method("best-of-n", n=1), **quick) > 1.01  # the small CLIP is charged
+
+
+def test_a_cost_depends_neither_on_the_batch_nor_on_the_memory(minis):
+    pipe, method = minis("mini-turbo"), load_method("reno", iterations=3)
+    together = runs(pipe, method, TEXTS[:1] * 2)
+    assert together == pytest.approx(runs(pipe, method, TEXTS[:1]))
+    (model := make_job(pipe, "").model).recompute(True)
+    try:
+        assert together == pytest.approx(runs(pipe, method, TEXTS[:1]))
+    finally:
+        model.recompute(False)
+
+
+def test_seconds_and_memory_are_the_methods_own(mini, monkeypatch):
+    def wasteful(job):
+        now[0] += 3
+        with job.meter.paused():
+            now[0] += 100
+            torch.ones(500, 500) @ torch.ones(500, 500)
+        held.append(torch.ones(10**8))
+        return job.initial
+
+    now, held = [0.0], []
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    plain, cost = (prepare_noise(mini, TEXTS, method).cost for method in ("gaussian", wasteful))
+    assert (plain.seconds, cost.seconds, cost.operations) == (0, 3, 0)
+    assert cost.peak_bytes - plain.peak_bytes == pytest.approx(4e8, rel=0.1)
+
+
+@pytest.mark.parametrize(("name", "budget"), [("best-of-n", 4.5), ("oracle", 3), ("reno", 12)])
+def test_a_method_takes_the_most_effort_that_fits_a_budget(minis, name, budget):
+    def cost(method):
+        return runs(minis("mini-turbo"), method)
+
+    fitted = load_method(name).for_budget(budget, cost)
+    more = fitted.changed(**{fitted.effort: getattr(fitted, fitted.effort) + 1})
+    assert cost(fitted) <= budget < cost(more)
+    assert load_method(name).for_budget(0.5, cost) is None
