@@ -196,7 +196,7 @@ def test_a_method_that_was_fitted_to_one_model_takes_anothers_defaults(minis):
 
 @pytest.mark.parametrize(("layer", "words"), [("engine", "paper|table"), ("models", "eq\\. |§")])
 def test_the_lower_layers_name_no_method(layer, words):
-    pattern = re.compile(rf"oracle(?![_-]repro)|initno|\breno\b|golden|\b({words})\b", re.I)
+    pattern = re.compile(rf"oracle(?![_-]repro|error)|initno|\breno\b|golden|\b({words})\b", re.I)
     found = [
         f"{path.name}: {line.strip()}"
         for path in (PACKAGE / layer).rglob("*.py")

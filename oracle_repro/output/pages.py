@@ -122,9 +122,9 @@ def work_done(result: Result) -> Iterator[str]:
     images, scores = sum(a.size for a in arms), sum(a.size * len(a.metrics) for a in arms)
     made = f"{work.images:,} of {images:,} images and {work.scores:,} of {scores:,} scores"
     yield f"{'Tried to make' if work.losses else 'Made'} {made}; the rest were in the store."
-    yield from (f"Redone, because it was damaged: {path}" for path in damaged[:10])
+    yield from (f"Damaged, and so not used: {path}" for path in damaged[:10])
     if damaged[10:]:
-        yield f"Redone, because they were damaged: {len(damaged) - 10} more files."
+        yield f"Damaged, and so not used: {len(damaged) - 10} more files."
 
 
 def heading(plan: TablePlan) -> str:
@@ -214,7 +214,7 @@ def forecast_page(plan: TablePlan, forecast: Forecast) -> Page:
         heading(plan),
         Grid(f"Dry run, with the store {plan.options.store}", header, rows, labels=3),
         Grid("Downloads", ["Source", "MB, about"], files) if files else "Downloads: none.",
-        *(f"Damaged, and to be redone: {path}" for path in sorted(plan.store.damaged)),
+        *(f"Damaged, and so not used: {path}" for path in sorted(plan.store.damaged)),
         *(
             f"Other code stored {r.method} on {r.model}. Up to {r.images_to_audit} images "
             "will be made again, and all of them if those differ."

@@ -48,8 +48,9 @@ def write(store: Store, fields: Record, about: Record) -> None:
 
 def note_start(plan: TablePlan) -> None:
     """So that a run which is stopped shows as unfinished."""
-    if plan.store.note("runs", fields := run_fields(plan)) is None:
-        write(plan.store, fields, {"heading": heading(plan), "date": now()})
+    store, fields = Store(plan.store.root), run_fields(plan)
+    if not any(run["key"] == fields for run in store.notes("runs")):  # a newer format stops it here
+        write(store, fields, {"heading": heading(plan), "date": now()})
 
 
 def has_result(plan: TablePlan) -> bool:
@@ -58,7 +59,8 @@ def has_result(plan: TablePlan) -> bool:
 
 def note_result(result: TableResult, whole: TablePlan) -> None:
     """Under the key of the `whole` plan, of which the result may have only the first rows."""
-    plan, store, checked = result.plan, whole.store, {cell.place for cell in result.claims}
+    plan, store = result.plan, Store(whole.store.root)
+    checked = {cell.place for cell in result.claims}
     run = {
         "key": (fields := run_fields(whole)),
         "heading": heading(plan),

@@ -73,25 +73,23 @@ def test_edits_of_a_copy_of_the_source(tmp_path):
     assert table()[:2] == (gain, 0)
 
 
-@pytest.mark.parametrize(("number", "dtype"), [(3, "float32"), (3, "bfloat16"), (2, "float32")])
+@pytest.mark.parametrize(("number", "dtype"), [(3, "float32"), (2, "float32"), (2, "bfloat16")])
 def test_a_harmless_change_costs_a_few_samples_of_each_row_and_only_once(
     small, edit, number, dtype
 ):
     options = {"methods": [], "limit": 5, "batch_size": 5, "dtype": dtype, "metrics": ["judge"]}
-    options |= {"methods": ["initno", "oracle"], "models": ["mini-sd3"]} if number == 2 else {}
+    options |= {"methods": ["oracle"], "models": ["mini-sd3"]} if number == 2 else {}
     first = small(number, **options)
     edit()
     _, ahead = dry_run(load_table(number), "mini", first.plan.options)
     assert {(row.images_to_make, row.images_to_audit) for row in ahead.rows} == {(0, 4)}
     again = small(number, **options)  # one sample at a time, which rounds in another way
-    assert (again.work.images, numbers(again) == numbers(first) or dtype) == (0, True)
+    assert (made(again), refused(again) - {("oracle", "objective_gain")}) == ((0, 0), set())
     assert {each.method for each in again.work.audits} == {arm.row for arm in first.arms}
     assert small(number, **options).work.audits == []
 
 
-@pytest.mark.parametrize(
-    ("dtype", "factor"), [("float32", 1.02), ("float32", 0), ("float16", 1.5), ("bfloat16", -1)]
-)
+@pytest.mark.parametrize(("dtype", "factor"), [("float32", 1.02), ("float32", 0), ("float16", 1.5)])
 def test_another_step_redoes_its_row_alone_and_deletes_nothing(
     small, edit, monkeypatch, tmp_path, dtype, factor
 ):

@@ -1,6 +1,6 @@
 """Stepwise sampling ends in the image that the pipeline draws."""
 
-from copy import copy
+from copy import copy, deepcopy
 
 import diffusers
 import numpy as np
@@ -77,8 +77,10 @@ def test_a_preview_is_the_schedulers_own_estimate_and_costs_no_pass(minis, name)
         (path := job.trajectory(job.initial)).step(2)
         clean, (unconditional, conditional) = path.clean(), path.branches()
         x, sigma, guided = path.latents, path.scheduler.sigmas[2], path.guided()
+        step = deepcopy(path.scheduler).step(guided, path.timestep, x)
         path.step()
-    torch.testing.assert_close(clean, x - sigma * guided, atol=1e-4, rtol=1e-4)
+    own = step.get("pred_original_sample", x - sigma * guided)  # a flow's scheduler gives none
+    torch.testing.assert_close(clean, own, atol=1e-4, rtol=1e-4)
     assert not torch.equal(unconditional, conditional)
     assert job.meter.evaluations == {"denoiser": 3 * 2 * 4}
 

@@ -34,7 +34,7 @@ class Editions(Generic[T]):
     def decide(self, edition: str, verdict: Record) -> None:
         self.verdicts[edition] = verdict
         if verdict.get("lasting", True):
-            with suppress(ReadOnlyStoreError):  # such a store may still hold the whole table
+            with suppress(ReadOnlyStoreError):  # such a store may still hold all that is asked for
                 self.files.write_note("audits", self.fields(edition), verdict)
 
     def read(self, edition: str, name: str) -> T | None:

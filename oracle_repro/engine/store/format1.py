@@ -1,10 +1,8 @@
 """Reads format 1 where it lies. Nothing in it is moved, changed or deleted."""
 
 import hashlib
-from collections import defaultdict
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +10,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from oracle_repro.engine.store.files import Files, Record, key_of
-from oracle_repro.engine.store.samples import Stored, prompt_name, read_record
+from oracle_repro.engine.store.samples import Stored, read_record
 from oracle_repro.engine.store.scores import Scored
 from oracle_repro.methods.registry import id_in_format_1
 
@@ -66,16 +64,15 @@ class Format1:
             return sample
         return None
 
-    def of_row(self, fields: Record, settings: Record) -> dict[str, dict[str, Any]]:
-        """By edition. Its keys spelled out every setting that there then was."""
+    def of_row(self, fields: Record, settings: Record) -> list[Stored]:
+        """Its keys spelled out every setting that there then was."""
+
+        def has_settings(old: Record) -> bool:
+            return old.items() <= settings.items() and fields["settings"].keys() <= old.keys()
+
         row = {name: value for name, value in fields.items() if name != "settings"}
-        held: dict[str, dict[str, Any]] = defaultdict(dict)
-        for sample in (s for s in self.samples if s.record["key"] == row and s.record["sound"]):
-            record, old = sample.record, sample.record["settings"]
-            if old.items() <= settings.items() and fields["settings"].keys() <= old.keys():
-                name = f"{prompt_name(sample.prompt)}-{record['seed']}"
-                held[record["code"]][name] = partial(self.checked, sample)
-        return held
+        alike = (sample for sample in self.samples if sample.record["key"] == row)
+        return [s for s in alike if s.record["sound"] and has_settings(s.record["settings"])]
 
     def score(self, fields: Record, sample: Stored) -> Scored | None:
         if "gauge" in fields:  # that was part of the latent's record

@@ -1,8 +1,10 @@
 """All that a store holds of one row: its samples, and their scores."""
 
 import json
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from PIL.Image import Image
 from torch import Tensor
@@ -10,7 +12,7 @@ from torch import Tensor
 from oracle_repro.engine.store.editions import Editions
 from oracle_repro.engine.store.files import Files, Record, key_of
 from oracle_repro.engine.store.format1 import EDITION, Format1
-from oracle_repro.engine.store.samples import Stored, read_record, write_sample
+from oracle_repro.engine.store.samples import Stored, prompt_name, read_record, write_sample
 from oracle_repro.engine.store.scores import Logs, Scored, subject_of
 
 BULKY = ("key", "settings", "trace", "details")  # of a record; they stay on the disk
@@ -25,7 +27,11 @@ class Shelf:
         self.files, self.former, self.settings, self.code = files, former, settings, code
         self.fields, self.name = json.loads(json.dumps(fields)), key_of(fields)[:32]
         self.folder = files.root / "rows" / self.name
-        held = former.of_row(self.fields, settings)
+        held: dict[str, dict[str, Any]] = defaultdict(dict)
+        self.old = former.of_row(self.fields, settings)
+        for old in self.old:
+            name = f"{prompt_name(old.prompt)}-{old.record['seed']}"
+            held[old.record["code"]][name] = partial(former.checked, old)
         for path in self.folder.glob("*/[!.]*.png"):
             held[path.parent.name][path.stem] = partial(self.read, path)
         self.samples: Editions[Stored] = Editions(files, [self.name], code, dict(held))
@@ -63,8 +69,7 @@ class Shelf:
         """By the metric that has these fields, and today this fingerprint."""
         if (key := (subject := subject_of(fields), code)) not in self._scores:
             held = self.logs.held[subject]
-            old = (s for e in self.samples.held if e.startswith(EDITION) for s in self.edition(e))
-            if readers := {sample.id: partial(self.former.score, fields, sample) for sample in old}:
-                held[EDITION] = readers
+            if self.old:
+                held[EDITION] = {s.id: partial(self.former.score, fields, s) for s in self.old}
             self._scores[key] = Editions(self.files, [self.name, subject], code, held)
         return self._scores[key]
