@@ -25,8 +25,9 @@ class Comparison:
 
 
 def compare(job: Job, model: str, name: str, method: Method) -> Comparison:
+    other = replace(job, initial=job.initial.clone())  # a method may work in place
     noise = prepare(job, method)
-    plain = finish(other := replace(job), prepare(other, Gaussian()))
+    plain = finish(other, prepare(other, Gaussian()))
     finished = finish(job, noise, plain.run)
     record = {
         "prompt": job.texts[0],
