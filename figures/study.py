@@ -96,14 +96,13 @@ class Study:
             batch_size=protocol.batch_size,
         )
         self.release()
-        result = run(Plan(experiment, self.device, Store(self.store.root)), Work(self.quietly, say))
+        result = run(
+            Plan(experiment, self.device, Store(self.store.root)),
+            Work(self.progress, say, quiet_libraries),
+        )
         if losses := result.work.losses:
             raise OracleError(f"A figure needs all its samples, and this failed: {losses[0]}")
         return result
-
-    def quietly(self, items: Any, total: int, task: str) -> Any:
-        quiet_libraries()  # only now, since a warm store needs none of them imported
-        return self.progress(items, total, task)
 
     @cached_property
     def pipe(self) -> Any:

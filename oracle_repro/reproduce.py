@@ -28,6 +28,7 @@ class Display:
     say: Say = lambda line: None
     show: Callable[[Page], object] = lambda page: None
     progress: Progress = silently
+    will_load: Callable[[], None] = lambda: None
 
 
 def run_table(
@@ -36,6 +37,7 @@ def run_table(
     """Measure a table at the scale "paper" or "mini", making only what the store lacks."""
     table, display = load_table(number), display or Display()
     if scale == PAPER:
+        display.will_load()
         plan, _ = check_table(table, scale, options, checklist := Checklist(display.say), Scope())
         checklist.raise_problems(ADVICE)
     else:
@@ -48,7 +50,9 @@ def run_table(
         display.show([*result_page(first), "The baselines, which are not run yet, start now."])
 
     runs.note_start(plan)
-    result = conclude(plan, run(plan, Work(display.progress, display.say), answer))
+    result = conclude(
+        plan, run(plan, Work(display.progress, display.say, display.will_load), answer)
+    )
     for line in work_done(result):
         display.say(line)
     runs.note_result(result, plan)

@@ -97,7 +97,9 @@ def terminal_display() -> "Display":
     from oracle_repro.output.formats import print_page
     from oracle_repro.reproduce import Display
 
-    return Display(say, partial(print_page, console=Console(stderr=True)), progress_bar)
+    return Display(
+        say, partial(print_page, console=Console(stderr=True)), progress_bar, quiet_libraries
+    )
 
 
 def progress_bar(items: Iterable[T], total: int, task: str) -> Iterable[T]:

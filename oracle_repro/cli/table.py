@@ -10,7 +10,14 @@ from typing import Annotated, Any
 from rich.console import Console
 from typer import Argument, Option
 
-from oracle_repro.cli.common import Device, Json, plain_messages, say, terminal_display
+from oracle_repro.cli.common import (
+    Device,
+    Json,
+    plain_messages,
+    quiet_libraries,
+    say,
+    terminal_display,
+)
 from oracle_repro.errors import InputError, check_integer, choose
 
 FORMATS = dict.fromkeys(["terminal", "json", "csv", "markdown", "latex"])
@@ -80,14 +87,14 @@ def table(
     batch_size: Annotated[int | None, Option(help="Default: the table's.")] = None,
 ) -> None:
     """Measure one of the paper's tables. Run it again to resume."""
-    with plain_messages():
+    with plain_messages(models=fetch or check):  # a warm run needs none of their libraries
         from oracle_repro.engine.check.trials import Scope
         from oracle_repro.engine.workers import is_first_worker
         from oracle_repro.output import data, pages
         from oracle_repro.paper import rehearsal
         from oracle_repro.paper.definitions import MINI, PAPER, load_table
         from oracle_repro.paper.selection import Options
-        from oracle_repro.reproduce import check_complete, run_table
+        from oracle_repro.reproduce import Display, check_complete, run_table
 
         choose("format", form, FORMATS)
         if json_output and form not in ("terminal", "json"):
@@ -120,7 +127,7 @@ def table(
         if not is_first_worker():
             warnings.simplefilter("ignore")
             if not any(modes.values()):
-                run_table(number, scale, options)
+                run_table(number, scale, options, Display(will_load=quiet_libraries))
         elif dry_run:
             plan, ahead = rehearsal.dry_run(*request)
             rows = [asdict(row) for row in ahead.rows]

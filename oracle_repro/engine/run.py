@@ -60,6 +60,8 @@ def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> R
     gaps, work = find_gaps(plan), work or Work()
     if any(each.images or any(each.scores.values()) for each in gaps):
         check_writable(plan.store)
+    if any(each.has_work or each.metrics for each in gaps):
+        work.will_load()
     fetch_everything(gaps)
     for arm in (arm for arm in plan.arms if key_of(arm.fields) != key_of(arm.shelf.fields)):
         del vars(arm)["shelf"]  # a file's hash was not known before it was here

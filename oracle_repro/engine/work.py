@@ -11,8 +11,11 @@ from oracle_repro.progress import Progress, Say, silently
 
 @dataclass
 class Work:
+    """The first three are where it shows what happens on its way. By default, nowhere."""
+
     progress: Progress = silently
     say: Say = lambda line: None
+    will_load: Callable[[], None] = lambda: None  # called before any network is loaded
     images: int = 0  # these two count what the store lacked
     scores: int = 0
     audits: list[Audit] = field(default_factory=list)

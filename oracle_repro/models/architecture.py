@@ -15,7 +15,6 @@ from huggingface_hub import hf_hub_download
 from torch import nn
 
 from oracle_repro.devices import weight_bytes
-from oracle_repro.miniature.tokenizer import END, build_t5_tokenizer, build_tokenizer
 from oracle_repro.models.catalogue import MODELS, find_model
 from oracle_repro.models.families import family_of
 from oracle_repro.models.files import INDEX, explain_damage, find_index
@@ -23,6 +22,8 @@ from oracle_repro.models.files import INDEX, explain_damage, find_index
 
 def stand_in_tokenizers() -> dict[str, Any]:
     """The configuration has no vocabulary, and random weights need no particular one."""
+    from oracle_repro.miniature.tokenizer import END, build_t5_tokenizer, build_tokenizer
+
     clips = {"tokenizer": build_tokenizer(END), "tokenizer_2": build_tokenizer("!")}
     for tokenizer in clips.values():
         del tokenizer.init_kwargs["known_words"]  # this marks a miniature

@@ -40,7 +40,7 @@ def test_each_is_an_ordinary_folder_with_its_originals_structure(narrow, model):
     for key in ("down_block_types", "mid_block_type", "up_block_types", "qk_norm", "patch_size"):
         assert denoiser(pipe).config.get(key) == denoiser(original).config.get(key)
     ours, theirs = model_for(pipe), model_for(original)
-    assert ours.defaults() == theirs.defaults()
+    assert ours.traits == theirs.traits.in_miniature()
     assert ours.levels(7) == theirs.levels(7)
     assert pipe.tokenizer.pad_token_id == pipe.tokenizer.eos_token_id == len(pipe.tokenizer) - 1
     assert (pipe.tokenizer_2.pad_token, pipe.tokenizer_2.pad_token_id) == ("!", 0)

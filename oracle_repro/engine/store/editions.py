@@ -20,6 +20,7 @@ class Editions(Generic[T]):
         """`held` has each edition's entries by name, or functions that read them, or None."""
         self.files, self.subject, self.code, self.held = files, subject, code, held
         self.verdicts: dict[str, Record | None] = {code: {"agrees": True}}
+        self.served: dict[str, T] = {}
         held.setdefault(code, {})
 
     def fields(self, edition: str) -> Record:
@@ -45,12 +46,12 @@ class Editions(Generic[T]):
 
     def get(self, name: str, hopeful: bool = False) -> T | None:
         """From a trusted edition; or if `hopeful`, else from one that awaits its audit."""
-        if (own := self.read(self.code, name)) is not None:
-            return own
-        for edition in sorted(self.held):
+        if name in self.served:
+            return self.served[name]
+        for edition in (self.code, *sorted(self.held)):
             verdict = self.verdict(edition)
             if verdict and verdict["agrees"] and (found := self.read(edition, name)) is not None:
-                return found
+                return self.served.setdefault(name, found)
         waiting = (e for e in sorted(self.held) if hopeful and self.verdict(e) is None)
         return next((x for e in waiting if (x := self.read(e, name)) is not None), None)
 
