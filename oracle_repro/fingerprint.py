@@ -14,6 +14,7 @@ from oracle_repro.downloads.sources import SOURCES
 PACKAGE = Path(__file__).parent
 # No lower layer imports these, so they cannot change a sample or a score.
 ABOVE = ("cli", "bench", "reproduce.py", "output", "paper")
+ONCE = "once-"  # begins a fingerprint that will never come again
 LIBRARIES = """torch torchvision diffusers transformers tokenizers accelerate numpy scipy pillow
     open-clip-torch timm clean-fid""".split()
 
@@ -41,7 +42,7 @@ def fingerprint(*kinds: type | None, sources: Iterable[str] = ()) -> str:
     What a user's own code depends on cannot be known, so it gets a new fingerprint every time.
     """
     if not all(kind and kind.__module__.startswith("oracle_repro.") for kind in kinds):
-        return uuid.uuid4().hex[:16]
+        return ONCE + uuid.uuid4().hex[:12]
     # A file that has no pinned hash, such as a scorer's configuration, may have been edited.
     loose = [own_copy(s, f) for s in sources for f, pin in SOURCES[s].files.items() if not pin]
     code = of_code(*sorted(path for path in PACKAGE.iterdir() if path.name not in ABOVE))

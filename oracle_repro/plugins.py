@@ -1,14 +1,19 @@
 """The one way from what a user names to the thing itself."""
 
+import hashlib
 import pkgutil
+import re
 import sys
 from collections.abc import Mapping
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from oracle_repro.errors import InputError, choose
+
+BOUND = ("__defaults__", "__kwdefaults__", "__self__")
 
 
 def run_file(path: Path) -> ModuleType:
@@ -17,6 +22,26 @@ def run_file(path: Path) -> ModuleType:
     module.__file__, sys.modules[module.__name__] = str(path), module
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
+
+
+def recipe(function: Any) -> str:
+    """What tells a function from another of its name: its code, and the values bound to it."""
+    if isinstance(function, partial):
+        return f"{recipe(function.func)} {function.args} {function.keywords}"
+    if isinstance(code := getattr(function, "__code__", function), CodeType):
+        cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+        bound = [getattr(function, name, None) for name in BOUND]
+        inner = [recipe(x) if isinstance(x, CodeType) else x for x in code.co_consts]
+        return f"{code.co_qualname} {code.co_code!r} {code.co_names} {inner} {cells} {bound}"
+    return f"{function!r} {getattr(function, '__dict__', '')}"
+
+
+def as_subclass(base: type, function: Any, **body: Any) -> Any:
+    """A class for a plain function. Its `recipe` goes into the keys of its results."""
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    steady = re.sub(r" at 0x\w+", "", recipe(function))  # an address changes from run to run
+    body |= {"recipe": hashlib.sha256(steady.encode()).hexdigest(), "__module__": "a function"}
+    return type(name, (base,), body)
 
 
 def resolve(what: str, given: Any, known: Mapping[str, Any]) -> Any:

@@ -2,7 +2,9 @@
 
 import doctest
 import json
+import os
 import re
+from functools import partial
 from pathlib import Path
 
 import diffusers
@@ -97,14 +99,35 @@ def test_the_examples_run_as_an_experiment_against_any_row(examples, tmp_path):
     assert ("gain", "Blend", "width") not in cells
 
 
-def test_a_users_code_is_audited_on_every_run(tmp_path):
+def test_a_users_code_is_audited_on_every_run(tmp_path, monkeypatch):
     def turned(job):
-        return job.initial.roll(shift, dims=-1)
+        return job.initial.roll(int(os.environ["SHIFT"]), dims=-1)
 
     made = []
-    for shift in (1, 1, 2, 1):  # noqa: B007, the function reads it
+    for shift in "1121":
+        monkeypatch.setenv("SHIFT", shift)
         made.append(experiment(tmp_path, {"gaussian": "gaussian", "mine": turned}).work.images)
     assert made == [6, 0, 3, 0]
+
+
+def test_functions_of_one_name_have_keys_of_their_own():
+    def scaled(job, by=1):
+        return by * job.initial
+
+    def closure(by):
+        return lambda job: by * job.initial
+
+    def recipes():
+        functions = [scaled, partial(scaled, by=2), partial(scaled, by=3), closure(2), closure(3)]
+        functions += [lambda job: job.initial, lambda job: -job.initial, closure(object())]
+        return [load_method(function).recipe for function in functions]
+
+    assert (len(set(recipes())), recipes()) == (8, recipes())
+
+
+def test_an_experiment_refuses_a_metrics_instance_whose_state_it_would_lose(tmp_path):
+    with pytest.raises(InputError, match="class nor a function"):
+        experiment(tmp_path, {"gaussian": "gaussian"}, metrics=[load_metric("judge")])
 
 
 def test_a_new_family_is_one_class_and_one_line(examples, installed, mini, tmp_path):

@@ -58,11 +58,13 @@ def generate(
     ] = False,
 ) -> None:
     """Draw a prompt from Gaussian noise and from a method's noise, side by side."""
+    given = locals().copy()
     with plain_messages():
         from oracle_repro.methods.job import make_job
         from oracle_repro.methods.registry import load_method
         from oracle_repro.models.inputs import LARGEST_SEED
         from oracle_repro.models.loading import load_pipeline
+        from oracle_repro.models.traits import Sampling
         from oracle_repro.output.comparison import compare, save
 
         named = {"reading": reading, "eta": eta, "steps": steps, "subjects": subject}
@@ -77,13 +79,7 @@ def generate(
             model, device=device, dtype=dtype, offload=offload, checkpointing=checkpointing
         )
         pipe.set_progress_bar_config(leave=False, disable=None)
-        sampling: dict[str, Any] = {
-            "guidance_scale": guidance_scale,
-            "num_inference_steps": num_inference_steps,
-            "negative_prompt": negative_prompt,
-            "height": height,
-            "width": width,
-        }
+        sampling, _ = Sampling.part(given)
         comparison = compare(make_job(pipe, [prompt], seed, **sampling), model, method, chosen)
         folder = save(comparison, out)
         if note := comparison.record["note"]:

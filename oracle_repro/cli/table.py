@@ -87,6 +87,7 @@ def table(
     batch_size: Annotated[int | None, Option(help="Default: the table's.")] = None,
 ) -> None:
     """Measure one of the paper's tables. Run it again to resume."""
+    given: dict[str, Any] = locals().copy()
     with plain_messages(models=fetch or check):  # a warm run needs none of their libraries
         from oracle_repro.engine.check.trials import Scope
         from oracle_repro.engine.workers import is_first_worker
@@ -109,19 +110,9 @@ def table(
             raise InputError(f"{chosen[0]} prints a list of its parts, as text or with --json.")
         if size is not None and check_integer("size", size, 64, 8192) % 16:
             raise InputError(f"size must be a multiple of 16, not {size}.")
-        options = Options(
-            models=model or (),
-            prompts=prompts or (),
-            methods=method or (),
-            metrics=metric or (),
-            reading=reading,
-            limit=limit,
-            seeds=seeds,
-            dtype=dtype,
-            batch_size=batch_size,
-            device=device,
-            store=store,
-        )
+        for part in ("model", "method", "metric"):
+            given[f"{part}s"] = given[part]
+        options = Options(**{k: given[k] for k in Options.model_fields if given[k] is not None})
         scale = MINI if mini else PAPER
         request = (load_table(number), scale, options)
         if not is_first_worker():

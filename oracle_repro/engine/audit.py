@@ -5,6 +5,7 @@ a sample differs, it is made three more times from noise that is shaken by about
 rounding. The stored one must be no further from today's than twice as far as those are.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -21,7 +22,7 @@ from oracle_repro.engine.plan import Arm, Sample
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.workers import share
-from oracle_repro.engine.workshop import Workshop
+from oracle_repro.engine.workshop import Workshop, root_mean_square
 from oracle_repro.methods.job import Job
 from oracle_repro.metrics.base import Rows
 
@@ -87,14 +88,17 @@ def repeats(what: str, stored: Any, make: Callable[[int], Any], origin: Any) -> 
     return True if error < length(stored - array(origin)) / 2 else None
 
 
-def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[str, bool | None, float | None]:
-    """The last part that was compared, and whether it repeats. Also the sample's runs, if the
-    stored figure is missing or out of date."""
+def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[str, bool | None, Record]:
+    """The last part that was compared, whether it repeats, and what the sample costs today."""
     batch, z = [Sample(stored.prompt, stored.record["seed"], "")], stored.noise()[None]
+    if changed := stored.record.get("changed"):  # a key does not show that a default has changed
+        return f"setting {changed[0]}", False, {}
+    if not math.isclose(root_mean_square(z), stored.record["norm"], rel_tol=1e-9):
+        return "norm", False, {}
     again = cache(lambda seed: shop.noise(arm, batch, partial(Shaken.of, seed)))
     job, noise = again(0)
     if not (same := repeats("noise", z, lambda seed: again(seed)[1].latents, noise.initial)):
-        return "noise", same, None
+        return "noise", same, {}
     # From the stored noise, so that the sampler is judged apart from the method.
     finished, image = shop.finish(job, replace(noise, latents=z)), stored.image()
 
@@ -103,11 +107,24 @@ def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[str, bool | None, 
             return finished.images[0]
         return ((noise.images and again(seed)[1].images) or job.images(shake(z, seed)))[0]
 
-    # Where the passes differ, as in a search that stops early, the stored figure is a batch's mean.
-    runs, is_like = stored.record["runs"], stored.record["evaluations"] == noise.cost.evaluations
-    outdated = not runs or (is_like and abs(finished.runs / runs - 1) > 0.05)
-    same = repeats("image", image, draw, np.asarray(image).mean())
-    return "image", same, finished.runs if outdated else None
+    cost = {"runs": finished.runs, "evaluations": noise.cost.evaluations, "was": stored.record}
+    return "image", repeats("image", image, draw, np.asarray(image).mean()), cost
+
+
+def todays_cost(stored: list[Stored], costs: list[Record]) -> Record:
+    """`runs` where none was stored, or a `factor` where the stored ones are over 5% out."""
+    now = mean(cost["runs"] for cost in costs)
+    if not all(before := [cost["was"]["runs"] for cost in costs]):
+        return {"runs": now}
+
+    def is_steady(passes: list[Record]) -> bool:
+        return all(x == passes[0] and all(n % 1 == 0 for n in x.values()) for x in passes)
+
+    # A stored figure is a batch's mean, which says little of one sample if a search can stop early.
+    alone = all(cost["was"]["provenance"]["batch_size"] == "1" for cost in costs)
+    both = [s.record for s in stored], costs
+    is_like = alone or all(is_steady([each["evaluations"] for each in side]) for side in both)
+    return {"factor": now / mean(before)} if is_like and abs(now / mean(before) - 1) > 0.05 else {}
 
 
 def punctuation(text: str) -> int:
@@ -117,7 +134,8 @@ def punctuation(text: str) -> int:
 def picks(samples: list[Stored], count: int) -> list[Stored]:
     """An edit may touch only odd prompts, so the longest and the most punctuated are among them."""
     odd = [max(samples, key=lambda s: by(s.prompt.text)) for by in (len, punctuation) if samples]
-    return list({s.id: s for s in [*odd, *sorted(samples, key=lambda s: s.id)]}.values())[:count]
+    others = sorted(samples, key=lambda s: (not s.record["moved"], s.id))  # moved ones show more
+    return list({s.id: s for s in [*odd, *others]}.values())[:count]
 
 
 def refusal(reason: str, lasting: bool = True) -> Record:
@@ -127,11 +145,10 @@ def refusal(reason: str, lasting: bool = True) -> Record:
 
 def judge_samples(arm: Arm, shop: Workshop, edition: str) -> Record:
     stored = [sample for sample in arm.shelf.edition(edition) if not is_widened(arm, sample)]
-    costs: list[float] = []
-    alike, unclear = 0, refusal("rounding alone changes them too much to tell")
+    costs, unclear = [], refusal("rounding alone changes them too much to tell")
     for sample in picks(stored, SAMPLES):
         try:
-            what, same, runs = remake(arm, shop, sample)
+            what, same, cost = remake(arm, shop, sample)
         except SETUP_ERRORS:
             raise
         except Exception as error:  # one bad sample is no reason to redo a row
@@ -139,9 +156,9 @@ def judge_samples(arm: Arm, shop: Workshop, edition: str) -> Record:
             continue
         if same is False:
             return refusal(f"the {what} for {sample.prompt.text!r} now differs")
-        alike, costs = alike + bool(same), [*costs, runs] if runs else costs
-    agreement = {"agrees": True, "reason": f"today's code repeats {alike} of them"}
-    return agreement | {"runs": mean(costs) if costs else None} if alike else unclear
+        costs += [cost] if same else []
+    agreement = {"agrees": True, "reason": f"today's code repeats {len(costs)} of them"}
+    return agreement | todays_cost(stored, costs) if costs else unclear
 
 
 def judge_scores(arms: list[Arm], name: str, compute: Compute, count: int, edition: str) -> Record:

@@ -15,7 +15,7 @@ from oracle_repro.engine.provenance import provenance
 from oracle_repro.engine.scoring import score_arms
 from oracle_repro.engine.store.files import Record
 from oracle_repro.engine.work import Work
-from oracle_repro.engine.workshop import Workshop
+from oracle_repro.engine.workshop import Workshop, root_mean_square
 from oracle_repro.errors import ModelUnavailableError, NothingWorkedError
 from oracle_repro.models.catalogue import find_model
 from oracle_repro.models.files import pick_variant
@@ -55,8 +55,7 @@ def draw_batch(shop: Workshop, arm: Arm, batch: list[Sample]) -> None:
     for i in absent:
         (prompt, seed, name), z = batch[i], noise.latents[i].cpu()
         own: Record = {"prompt": prompt.text, "spec": prompt.spec, "seed": seed, "moved": moved[i]}
-        own |= {"norm": z.double().square().mean().sqrt().item()}
-        own |= {"trace": noise.traces[i], "details": noise.details[i]}
+        own |= {"norm": root_mean_square(z), "trace": noise.traces[i], "details": noise.details[i]}
         arm.shelf.add(name, finished.images[i], z, own | shared)
 
 

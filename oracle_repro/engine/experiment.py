@@ -64,7 +64,7 @@ class Experiment(Checked):
     models: dict[str, Setup]
     prompts: dict[str, list[Prompt]]
     rows: dict[str, Row]
-    metrics: list[Any]  # whatever `load_metric` takes
+    metrics: list[Any]  # names, classes or functions, from which each worker makes its own
     gauges: list[Gauge] = []
     categories: dict[str, list[str]] = {}  # by accuracy: the columns that it is shown as
     scales: dict[str, float] = {}  # by metric, where not the metric's own
@@ -84,8 +84,7 @@ class Experiment(Checked):
 
     @cached_property
     def metric_classes(self) -> dict[str, type[Metric]]:
-        kinds = (type(m) if isinstance(m, Metric) else metric_class(m) for m in self.metrics)
-        return {kind.name: kind for kind in kinds}
+        return {kind.name: kind for kind in map(metric_class, self.metrics)}
 
     @property
     def columns(self) -> dict[str, str]:

@@ -70,7 +70,8 @@ def expense_of(arm: Arm) -> Expense:
     for record in records:
         evaluations.update(record["evaluations"])
     # An audit measures the cost anew, where the stored figure is missing or out of date.
-    runs = [(arm.shelf.samples.verdict(r["code"]) or {}).get("runs") or r["runs"] for r in records]
+    audits = [(r["runs"] or 0, arm.shelf.samples.verdict(r["code"]) or {}) for r in records]
+    runs = [audit.get("runs", stored * audit.get("factor", 1)) for stored, audit in audits]
     seconds = [s.record["total_seconds"] for s in samples if not is_widened(arm, s)]
     origins = {tuple(record["provenance"].items()): record["provenance"] for record in records}
     return Expense(

@@ -91,7 +91,11 @@ class Arm:
         """All that its samples depend on, but for their prompts, their seeds and the code."""
         method = self.method
         own = {"settings": method.departures(self.traits), "checkpoints": method.checkpoints()}
-        return {"model": model_identity(self.model), **dict(self.setup), "method": method.id} | own
+        return {
+            "model": model_identity(self.model),
+            **dict(self.setup),
+            "method": method.id + method.recipe,
+        } | own
 
     @cached_property
     def shelf(self) -> Shelf:
@@ -148,7 +152,7 @@ class Plan:
         """For each metric and gauge: the fields of its key, and its fingerprint."""
         found = {n: ({"gauge": n}, fingerprint(type(gauge))) for n, gauge in self.gauges.items()}
         for metric in map(self.metric, self.experiment.metric_classes):
-            fields: Record = {"metric": metric.name, "dtype": str(metric.dtype)}
+            fields: Record = {"metric": metric.name + metric.recipe, "dtype": str(metric.dtype)}
             fields |= {"version": metric.version, "checkpoints": metric.checkpoints()}
             found[metric.name] = fields, fingerprint(type(metric), sources=metric.sources)
         return found

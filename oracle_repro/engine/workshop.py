@@ -23,6 +23,10 @@ from oracle_repro.models.borrow import borrowed
 from oracle_repro.models.traits import Sampling
 
 
+def root_mean_square(z: torch.Tensor) -> float:
+    return z.cpu().double().square().mean().sqrt().item()
+
+
 class Workshop:
     """Only its copy of a method loads scorers, so no more than one row's are in memory."""
 

@@ -43,6 +43,7 @@ class Method(Checked):
     """
 
     id: ClassVar[str]  # names its results in a store, so it must stay; by default, the class's name
+    recipe: ClassVar[str] = ""  # of a plain function: tells it from others of its name
     objective: ClassVar[str] = ""  # what its trace shows
     requires: ClassVar[tuple[str, ...]] = ()  # of a model's optional parts, "text" and "layers"
     effort: ClassVar[str | None] = None  # the whole-number setting that its cost grows with

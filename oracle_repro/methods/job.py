@@ -58,8 +58,9 @@ class Job:
         """What the pipeline draws from this noise."""
         return sample_images(self.model.pipe, self.texts, self.seeds, dict(self.sampling), noise)
 
-    def trajectory(self, noise: Tensor) -> Trajectory:
-        """The same, step by step. `noise` may hold several batches, one after another."""
+    def trajectory(self, noise: Tensor | None = None) -> Trajectory:
+        """The same, step by step. `noise` is by default `initial`, and may hold several batches."""
+        noise = self.initial if noise is None else noise
         times, sampling = max(1, len(noise) // len(self.seeds)), self.sampling
         if isinstance(negatives := sampling.negative_prompt, list):
             sampling = sampling.model_copy(update={"negative_prompt": negatives * times})

@@ -14,7 +14,7 @@ from oracle_repro.methods.random_rotation import RandomRotation
 from oracle_repro.methods.reno import ReNO
 from oracle_repro.methods.stable_noise import StableNoise, StableSelection
 from oracle_repro.models.families import model_for
-from oracle_repro.plugins import resolve
+from oracle_repro.plugins import as_subclass, resolve
 
 METHODS: dict[str, Any] = {
     "gaussian": Gaussian,
@@ -49,8 +49,7 @@ def load_method(name: Any, pipe: Any = None, /, **settings: Any) -> Method:
     elif not callable(found) or (isinstance(found, type) and not issubclass(found, Method)):
         raise InputError(f"{name!r} is neither a Method nor a function of a job.")
     elif not isinstance(found, type):
-        body = {"run": staticmethod(found), "__module__": "a function"}
-        found = type(getattr(found, "__name__", "function"), (Method,), body)
+        found = as_subclass(Method, found, run=staticmethod(found))
     elif isabstract(found):
         raise InputError(f"The method {found.__name__} needs a function run(self, job).")
     method: Method = found(**settings)

@@ -65,6 +65,7 @@ class Metric(ABC):
     """
 
     name: ClassVar[str]  # names its scores in a store; by default, the class's name
+    recipe: ClassVar[str] = ""  # of a plain function: tells it from others of its name
     label: ClassVar[str]
     unit: ClassVar[str] = ""
     version: ClassVar[int] = 1  # of its definition, as a `Score` reports it

@@ -17,7 +17,7 @@ from oracle_repro.metrics.miniature import Judge, MiniClip, MiniFrechet, MiniVen
 from oracle_repro.metrics.pickscore import PickScore
 from oracle_repro.metrics.saturation import Saturation
 from oracle_repro.metrics.vendi import Vendi
-from oracle_repro.plugins import resolve
+from oracle_repro.plugins import as_subclass, resolve
 
 _CLASSES: tuple[type[Metric], ...] = (
     *(Hps, Hps21, ImageReward, PickScore, Aesthetics, ClipScore, ClipH),
@@ -32,14 +32,14 @@ def metric_class(name: Any) -> type[Metric]:
     if isinstance(found, type) and issubclass(found, Metric) and not found.__abstractmethods__:
         return found
     if isinstance(found, type) or not callable(found):
-        raise InputError(f"{name!r} is neither a whole Metric nor a function of images and texts.")
+        raise InputError(f"{name!r} is neither a whole Metric's class nor a function.")
 
     def measure_batch(self: Metric, images: Any, prompts: Any) -> torch.Tensor:
         values = found(images, [prompt.text for prompt in prompts])
         return torch.as_tensor(values, dtype=None if torch.is_tensor(values) else torch.float64)
 
-    body = {"measure_batch": measure_batch, "__module__": "a function"}
-    return type(getattr(found, "__name__", "function"), (Metric,), body)
+    kind: type[Metric] = as_subclass(Metric, found, measure_batch=measure_batch)
+    return kind
 
 
 def load_metric(

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
 
 Count = tuple[int, int]  # forward, and backward if a gradient arrives
 
@@ -50,6 +52,8 @@ FORMULAS: dict[Any, Callable[..., Count]] = {
     functional.scaled_dot_product_attention: attention,
     functional.multi_head_attention_forward: whole_attention,
 }
+# PyTorch's counter has these, since few networks call them often.
+RARE = {torch.einsum, torch.tensordot, torch.conv_transpose2d, torch.conv_transpose3d}
 
 
 class Operations(TorchFunctionMode):
@@ -59,17 +63,22 @@ class Operations(TorchFunctionMode):
     def __init__(self) -> None:
         self.count = 0
 
-    def add(self, count: int) -> None:
-        self.count += count
+    def add(self, output: Any, forward: int, backward: int = 0) -> None:
+        self.count += forward
+        if backward and output.requires_grad:
+            output.register_hook(lambda gradient: self.add(gradient, backward))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in RARE:
+            with FlopCounterMode(display=False) as counter:
+                result = func(*args, **kwargs or {})
+            wanted = sum(getattr(x, "requires_grad", False) for x in tree_leaves(args))
+            self.add(result, forward := counter.get_total_flops(), wanted * forward)
+            return result
         result = func(*args, **kwargs or {})
         if formula := FORMULAS.get(func):
             output = result[0] if isinstance(result, tuple) else result
             # Operands may come by keyword, under names that differ from function to function.
             given = (x for x in (kwargs or {}).values() if isinstance(x, Tensor))
-            forward, backward = formula(output, *args, *given)
-            self.add(forward)
-            if output.requires_grad:
-                output.register_hook(lambda _: self.add(backward))
+            self.add(output, *formula(output, *args, *given))
         return result

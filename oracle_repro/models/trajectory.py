@@ -104,9 +104,10 @@ class Trajectory:
         with differentiable_vae(vae := self.model.pipe.vae):
             return self.model.decode(clean.to(vae.dtype), self.sampling)
 
-    def select(self, rows: Sequence[int]) -> Self:
+    def select(self, rows: Sequence[int] | Tensor) -> Self:
         """These rows, in this order, as a trajectory of their own. This one stays as it is."""
-        rows = [check_integer("A row", row, 0, len(self.latents) - 1) for row in rows]
+        given = rows.tolist() if isinstance(rows, Tensor) else rows
+        rows = [check_integer("A row", row, 0, len(self.latents) - 1) for row in given]
         if not rows:
             raise InputError("Select one row or more.")
 

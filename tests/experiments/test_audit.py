@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -163,17 +164,47 @@ def test_an_audit_that_fails_trusts_nothing_and_is_not_remembered(small, edit, m
     assert made(small()) == (0, 0)
 
 
-def test_a_cost_that_has_changed_is_measured_anew(small, edit, monkeypatch):
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_cost_that_has_changed_is_measured_anew(small, edit, monkeypatch, size):
     def run(self, job):
-        torch.ones(1000, 1000) @ torch.ones(1000, 100 * len(job.seeds))
+        job.images(job.initial)
         return own(self, job)
 
-    first = small().expenses[1].runs
+    first = small(batch_size=size, metrics=["judge"]).expenses[1].runs
     edit()
     own = Oracle.run
     monkeypatch.setattr(Oracle, "run", run)
-    assert made(result := small()) == (0, 0)
-    assert result.expenses[1].runs == pytest.approx(first + 2e8 / 296_591_488, abs=0.02)
+    assert made(result := small(batch_size=size, metrics=["judge"])) == (0, 0)
+    assert result.expenses[1].runs == pytest.approx(first + 1)
+
+
+def test_a_changed_default_is_found_though_it_changes_no_sample(small, edit, monkeypatch):
+    def defaults_on(self, traits):
+        return own(self, traits) | {"cfg_aware": False}  # this model has no guidance
+
+    small(metrics=["judge"])
+    edit()
+    own = Oracle.defaults_on
+    monkeypatch.setattr(Oracle, "defaults_on", defaults_on)
+    (found,) = (each for each in small(metrics=["judge"]).work.audits if not each.agrees)
+    assert "the setting cfg_aware" in found.reason
+
+
+def test_a_changed_norm_is_found(small, edit, monkeypatch):
+    small(metrics=["judge"])
+    edit()
+    monkeypatch.setattr(audit, "root_mean_square", lambda z: z.norm().item())
+    assert refused(small(metrics=["judge"])) == {("gaussian", None), ("oracle", None)}
+
+
+def test_the_report_shows_no_image_of_format_1_that_was_refused(small, monkeypatch, tmp_path):
+    shutil.copytree(Path(__file__).parent / "store-format-1", tmp_path / "store")
+    (tmp_path / "one.txt").write_text("a red ring")
+    scale_steps(monkeypatch, -1)
+    assert refused(small(prompts=[str(tmp_path / "one.txt")])) == {("oracle", None)}
+    (redone,) = image_files(tmp_path / "store")
+    redone.unlink()
+    assert look_through(Store(tmp_path / "store")).pairs == []
 
 
 def test_a_result_that_rounding_alone_scatters_vouches_for_nothing():

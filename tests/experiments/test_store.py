@@ -108,11 +108,11 @@ def test_no_two_samples_share_a_seed():
 
 def test_damaged_files_are_named_and_redone_to_the_same_numbers(small, tmp_path):
     first = small()
-    empty, cut, flipped, swapped, other = image_files(tmp_path / "store")[:5]
+    unsigned, cut, flipped, swapped, other = image_files(tmp_path / "store")[:5]
     log = next(other.parents[1].glob("scores/*"))
-    harmed = {path: path.read_bytes() for path in (empty, cut, flipped, swapped, log)}
+    harmed = {path: path.read_bytes() for path in (unsigned, cut, flipped, swapped, log)}
     pixels = {path: Image.open(path).tobytes() for path in harmed if path != log}
-    empty.write_bytes(b"")
+    unsigned.write_bytes(bytes(8) + harmed[unsigned][8:])
     cut.write_bytes(harmed[cut][:-20])
     for path in (flipped, log):
         data = bytearray(harmed[path])

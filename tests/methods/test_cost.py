@@ -54,6 +54,17 @@ def test_so_are_a_real_scorers_with_its_backward_pass(scorers, name):
     assert ours.count == pytest.approx(Tally().count(work).flop, rel=0.01)
 
 
+def test_so_are_the_rarer_products():
+    def work():
+        x = torch.ones(2, 3, 8, 8, requires_grad=True)
+        wider = torch.conv_transpose2d(x, torch.ones(3, 5, 2, 2), stride=2)
+        torch.einsum("bchw,qc->bqhw", wider, torch.ones(7, 5)).sum().backward()
+
+    with Operations() as ours:
+        work()
+    assert ours.count == Tally().count(work).flop > 0
+
+
 def test_a_plain_image_is_one_run_however_it_is_reached(mini):
     def stepwise(job):
         return Outcome(job.initial, images=job.trajectory(job.initial).finish())

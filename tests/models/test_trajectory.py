@@ -50,12 +50,12 @@ def own_images(job):
 
 
 def test_it_ends_in_the_pipelines_image_whatever_is_watched_or_dropped(job):
-    expected, whole = own_images(job), job.trajectory(job.initial)
+    expected, whole = own_images(job), job.trajectory()
     whole.step(3)
     whole.preview()
     part = whole.select([3, 1, 1])
     part.step(2)
-    pruned = np.array(part.select([0, 2]).finish()), np.array(part.finish())
+    pruned = np.array(part.select(torch.tensor([0, 2])).finish()), np.array(part.finish())
     # A smaller batch rounds in another way, which can tip a byte.
     assert abs(pruned[0].astype(int) - expected[[3, 1]]).max() <= 1
     assert abs(pruned[1].astype(int) - expected[[3, 1, 1]]).max() <= 1

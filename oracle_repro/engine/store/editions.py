@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from oracle_repro.engine.store.files import Files, Record
 from oracle_repro.errors import ReadOnlyStoreError
+from oracle_repro.fingerprint import ONCE
 
 T = TypeVar("T")
 
@@ -15,7 +16,7 @@ class Editions(Generic[T]):
     other is trusted only once an audit has found that today's code repeats it."""
 
     def __init__(
-        self, files: Files, subject: list[str], code: str, held: dict[str, dict[str, Any]]
+        self, files: Files, subject: list[Record], code: str, held: dict[str, dict[str, Any]]
     ) -> None:
         """`held` has each edition's entries by name, or functions that read them, or None."""
         self.files, self.subject, self.code, self.held = files, subject, code, held
@@ -34,7 +35,7 @@ class Editions(Generic[T]):
 
     def decide(self, edition: str, verdict: Record) -> None:
         self.verdicts[edition] = verdict
-        if verdict.get("lasting", True):
+        if verdict.get("lasting", True) and not self.code.startswith(ONCE):
             with suppress(ReadOnlyStoreError):  # such a store may still hold all that is asked for
                 self.files.write_note("audits", self.fields(edition), verdict)
 

@@ -28,7 +28,8 @@ def prompt_name(prompt: Prompt) -> str:
 def chunks(path: Path) -> Iterator[tuple[bytes, bytes]]:
     """Each is checked against PNG's own checksum. Pillow's `verify` takes several times as long."""
     with path.open("rb") as file:
-        file.seek(8)
+        if file.read(8) != b"\x89PNG\r\n\x1a\n":
+            raise ValueError("no PNG")
         kind = b""
         while kind != b"IEND":
             head = file.read(8)

@@ -34,7 +34,7 @@ class Shelf:
             held[old.record["code"]][name] = partial(former.checked, old)
         for path in self.folder.glob("*/[!.]*.png"):
             held[path.parent.name][path.stem] = partial(self.read, path)
-        self.samples: Editions[Stored] = Editions(files, [self.name], code, dict(held))
+        self.samples: Editions[Stored] = Editions(files, [self.fields], code, dict(held))
         self.logs = Logs(files, self.folder / "scores")
         self.logs.catch_up()
         self._scores: dict[tuple[str, str], Editions[Scored]] = {}
@@ -43,6 +43,8 @@ class Shelf:
         place = record["code"], f"{record['name']}.png"
         if record["key"] != self.fields or place != path.parts[-2:]:
             raise ValueError("another sample's file")
+        then, now = record["settings"], self.settings
+        record["changed"] = [k for k in then.keys() & now.keys() if then[k] not in (None, now[k])]
         return Stored(path, {name: value for name, value in record.items() if name not in BULKY})
 
     def read(self, path: Path) -> Stored | None:
@@ -71,5 +73,5 @@ class Shelf:
             held = self.logs.held[subject]
             if self.old:
                 held[EDITION] = {s.id: partial(self.former.score, fields, s) for s in self.old}
-            self._scores[key] = Editions(self.files, [self.name, subject], code, held)
+            self._scores[key] = Editions(self.files, [self.fields, fields], code, held)
         return self._scores[key]

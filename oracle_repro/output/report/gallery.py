@@ -8,7 +8,6 @@ from itertools import zip_longest
 from typing import Any
 
 from oracle_repro.engine.store import Store
-from oracle_repro.engine.store.editions import Editions
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.fingerprint import fingerprint
@@ -27,15 +26,22 @@ class Contents:
     pairs: list[tuple[Stored, Stored]] = field(default_factory=list)  # in the order to show them
 
 
-def standing(store: Store, sample: Stored) -> int:
+def standing(record: Record, audits: list[Record], code: str) -> int:
     """0 if today's code made it or repeats it, 1 if that is not known, and 2 if it does not."""
-    editions = Editions[Stored](store, [sample.path.parts[-3]], fingerprint(), {})
-    verdict = editions.verdict(sample.record["code"])
-    return 1 if verdict is None else 0 if verdict["agrees"] else 2
+    verdicts = [
+        audit["agrees"]
+        for audit in audits
+        if audit["key"]["edition"] == record["code"]
+        and record["key"].items() <= audit["key"]["subject"][-1].items()
+    ]
+    if not (all(verdicts) and record.get("sound", True)):
+        return 2
+    return 0 if verdicts or record["code"] == code else 1
 
 
 def look_through(store: Store) -> Contents:
-    contents, standings = Contents(), {}
+    contents, code = Contents(), fingerprint()
+    audits = [audit for audit in store.notes("audits") if audit["key"]["code"] == code]
     best: dict[str, dict[str, tuple[Any, Stored]]] = {GAUSSIAN: {}, ORACLE: {}}
     for sample in store.everything():
         record, fields = sample.record, sample.record["key"]
@@ -46,13 +52,11 @@ def look_through(store: Store) -> Contents:
         contents.origins[fields["model"], origin["hardware"], fields["dtype"], versions] += 1
         found = best.get(fields["method"])
         if found is not None and all(settings.get(k, v) == v for k, v in AS_PUBLISHED.items()):
-            if (where := (sample.path.parent, record["code"])) not in standings:
-                standings[where] = standing(store, sample)
             # Of several, the paper's reading with the smallest turn, as §5.1's is.
             turn = [settings.get("reading") != "paper", settings.get("eta"), settings.get("steps")]
-            rank = [standings[where], *turn, -record["format"], sample.id]
+            rank: list[Any] = [standing(record, audits, code), *turn, -record["format"], sample.id]
             pair = key_of([*map(fields.get, SETUP), record["prompt"], record["seed"]])
-            if standings[where] < 2 and (pair not in found or rank < found[pair][0]):
+            if rank[0] < 2 and (pair not in found or rank < found[pair][0]):
                 found[pair] = rank, sample
     # Models take turns. Within one, a hash gives the order, so no score has chosen a pair.
     by_model: dict[str, list[tuple[Stored, Stored]]] = {}
