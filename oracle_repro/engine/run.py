@@ -34,10 +34,8 @@ class Result:
     def broken(self) -> list[tuple[Arm, str | None]]:
         """Each arm whose images (None), or scores by a metric, all failed or were given up."""
         losses = [((x.model, x.prompts, x.method, x.metric), x.tried) for x in self.work.losses]
-        lost, given_up = (
-            Counter(where for where, _ in losses),
-            {w for w, tried in losses if not tried},
-        )
+        lost = Counter(where for where, _ in losses)
+        given_up = {where for where, tried in losses if not tried}
         found = []
         for arm in self.arms:
             images, names = arm.size - lost[*arm.name, None], (*arm.metrics, *self.plan.gauges)

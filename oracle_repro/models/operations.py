@@ -54,6 +54,8 @@ FORMULAS: dict[Any, Callable[..., Count]] = {
 }
 # PyTorch's counter has these, since few networks call them often.
 RARE = {torch.einsum, torch.tensordot, torch.conv_transpose2d, torch.conv_transpose3d}
+# Operands may come by keyword. These are their names in all of FORMULAS, in the order of position.
+OPERANDS = ("input", "mat1", "batch1", "mat2", "batch2", "other", "weight", "query", "key", "value")
 
 
 class Operations(TorchFunctionMode):
@@ -69,16 +71,16 @@ class Operations(TorchFunctionMode):
             output.register_hook(lambda gradient: self.add(gradient, backward))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if func in RARE:
             with FlopCounterMode(display=False) as counter:
-                result = func(*args, **kwargs or {})
+                result = func(*args, **kwargs)
             wanted = sum(getattr(x, "requires_grad", False) for x in tree_leaves(args))
             self.add(result, forward := counter.get_total_flops(), wanted * forward)
             return result
-        result = func(*args, **kwargs or {})
+        result = func(*args, **kwargs)
         if formula := FORMULAS.get(func):
             output = result[0] if isinstance(result, tuple) else result
-            # Operands may come by keyword, under names that differ from function to function.
-            given = (x for x in (kwargs or {}).values() if isinstance(x, Tensor))
-            self.add(output, *formula(output, *args, *given))
+            named = (kwargs[name] for name in OPERANDS if name in kwargs)
+            self.add(output, *formula(output, *args, *named))
         return result

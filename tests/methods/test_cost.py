@@ -65,6 +65,17 @@ def test_so_are_the_rarer_products():
     assert ours.count == Tally().count(work).flop > 0
 
 
+def test_operands_count_the_same_by_keyword_in_any_order():
+    def work():
+        x = torch.ones(2, 3, 8, 8, requires_grad=True)
+        y = torch.conv2d(bias=torch.ones(5), weight=torch.ones(5, 3, 3, 3), input=x)
+        torch.matmul(other=torch.ones(6, 7), input=y).sum().backward()
+
+    with Operations() as ours:
+        work()
+    assert ours.count == Tally().count(work).flop > 0
+
+
 def test_a_plain_image_is_one_run_however_it_is_reached(mini):
     def stepwise(job):
         return Outcome(job.initial, images=job.trajectory(job.initial).finish())
