@@ -16,7 +16,7 @@ PACKAGE = Path(__file__).parent
 ABOVE = ("cli", "bench", "reproduce.py", "output", "paper")
 ONCE = "once-"  # begins a fingerprint that will never come again
 LIBRARIES = """torch torchvision diffusers transformers tokenizers accelerate numpy scipy pillow
-    open-clip-torch timm clean-fid""".split()
+    open-clip-torch timm clean-fid sentencepiece""".split()
 
 
 @cache

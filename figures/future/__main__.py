@@ -1,6 +1,5 @@
 """`python -m figures.future`: three tables in Markdown, and one figure."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,11 +10,6 @@ from oracle_repro.cli.common import Device, plain_messages, prepare_folder, prog
 from oracle_repro.errors import check_integer, choose
 
 SEEDS = {"mini-sdxl": 4, "mini-turbo": 12, "mini-sd3": 4}  # one step makes Turbo's images cheap
-
-
-def markdown(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def main(
@@ -29,9 +23,10 @@ def main(
 ) -> None:
     """Compare the adaptive schedule and the balanced objective with every other method."""
     with plain_messages(models=False):
-        from figures.future import missing, quality, schedule, show
+        from figures.future import missing, quality, schedule
         from figures.study import Study
         from figures.style import save
+        from figures.text import markdown, show
         from oracle_repro.prompts.registry import load_prompts
 
         repeats = {name: choose("miniature", name, SEEDS) for name in model or SEEDS}

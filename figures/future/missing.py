@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from figures.future import show
 from figures.study import PAIR, Study
 from figures.suppression import subjects_shown
+from figures.text import show
 from oracle_repro.engine.experiment import Row
 from oracle_repro.engine.statistics import Scores, estimate
 from oracle_repro.paper.definitions import GAUSSIAN

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from figures.future import show
 from figures.study import Study
+from figures.text import show
 from oracle_repro.engine.statistics import estimate
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.methods.prepare import prepare_noise

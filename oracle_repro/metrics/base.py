@@ -99,8 +99,17 @@ class Metric(ABC):
         """The sources that scoring these prompts would download."""
         return self.sources
 
-    def checkpoints(self) -> list[str]:
+    def networks(self) -> list[str]:
+        """The checkpoints that an image passes through."""
         return [str(SOURCES[name]) for name in self.sources]
+
+    def checkpoints(self) -> list[str]:
+        """All the files that its value depends on."""
+        return self.networks()
+
+    def identity(self) -> list[str]:
+        """Metrics that give the same here have the same row for each image, and can share it."""
+        return [self.name + self.recipe, str(self.version), *self.networks()]
 
     def prepare(self, prompts: Sequence[Prompt]) -> None:
         """Make sure of the packages and the files, so that a long run does not fail at its end."""

@@ -40,7 +40,9 @@ class Cosine(Reward):
         if (key := tuple(texts)) not in self._last_texts:
             self._last_texts.clear()
             with torch.inference_mode(False):
-                self._last_texts[key] = self.embed_texts(texts)
+                distinct = list(dict.fromkeys(texts))  # a prompt often has several images
+                embedded = self.embed_texts(distinct)
+                self._last_texts[key] = embedded[[distinct.index(text) for text in texts]]
         return (self.embed_images(inputs) * self._last_texts[key]).sum(dim=1)
 
 

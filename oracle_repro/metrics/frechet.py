@@ -46,6 +46,9 @@ class Frechet(Metric):
     @abstractmethod
     def default_reference(self) -> Gaussian: ...
 
+    @abstractmethod
+    def default_reference_name(self) -> str: ...
+
     @cached_property
     def reference(self) -> Gaussian:
         if self.reference_folder is None:
@@ -58,12 +61,11 @@ class Frechet(Metric):
             raise InputError(f"The reference {self.reference_folder} must hold 2 or more images.")
         return files
 
-    def reference_name(self, default: object) -> str:
+    def checkpoints(self) -> list[str]:
         if self.reference_folder is None:
-            return f"reference {default}"
-        return (
-            f"reference {len(self.reference_files())} images in {self.reference_folder.resolve()}"
-        )
+            return [*self.networks(), f"reference {self.default_reference_name()}"]
+        images = f"{len(self.reference_files())} images in {self.reference_folder.resolve()}"
+        return [*self.networks(), f"reference {images}"]
 
     def check(self, prompts: Sequence[Prompt], sizes: Iterable[tuple[int, int]] = ()) -> None:
         super().check(prompts, sizes)

@@ -84,7 +84,7 @@ class MiniClip(TransformersClip):
 
         return CLIPTokenizer.from_pretrained(FOLDER)
 
-    def checkpoints(self) -> list[str]:
+    def networks(self) -> list[str]:
         return [clip_checkpoint()]
 
     def preprocess(self, image: Image) -> Tensor:
@@ -103,8 +103,11 @@ class MiniFeatures(Metric):
     def clip(self) -> MiniClip:
         return MiniClip(self.device, self.dtype)
 
-    def checkpoints(self) -> list[str]:
+    def networks(self) -> list[str]:
         return [clip_checkpoint()]
+
+    def identity(self) -> list[str]:
+        return self.networks()
 
     def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
         return self.clip.embed_images(self.clip.stack(images))
@@ -118,9 +121,8 @@ class MiniFrechet(MiniFeatures, Frechet):
     name, label = "mini-frechet", "Fréchet (small CLIP)"
     unit, scale = "100 × squared distance", 100.0
 
-    def checkpoints(self) -> list[str]:
-        scenes = f"{REFERENCE_SCENES} true scenes of each `shapes` prompt"
-        return [*super().checkpoints(), self.reference_name(scenes)]
+    def default_reference_name(self) -> str:
+        return f"{REFERENCE_SCENES} true scenes of each `shapes` prompt"
 
     def default_reference(self) -> Gaussian:
         """As COCO's photographs are to its captions."""

@@ -42,6 +42,11 @@ def centre_square(
     return to_tensor(image.crop((left, top, left + side, top + side)))
 
 
+def squashed(image: Image, side: int) -> Tensor:
+    """The whole image as a square, with nothing cropped."""
+    return to_tensor(image.resize((side, side), Resampling.BICUBIC))
+
+
 def bicubic(pixels: Tensor, width: int, height: int) -> Tensor:
     return functional.interpolate(pixels, (height, width), mode="bicubic", antialias=True)
 

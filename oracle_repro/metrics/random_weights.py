@@ -5,7 +5,7 @@ import string
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -55,7 +55,7 @@ def at_random(build: Callable[[], nn.Module]) -> Any:
 
 def configuration(source: str) -> Any:
     """Of a checkpoint in transformers' layout, whose own `config.json` would be a download."""
-    from transformers import CLIPConfig, Mask2FormerConfig, SwinConfig
+    from transformers import CLIPConfig, Dinov2Config, Mask2FormerConfig, SiglipConfig, SwinConfig
 
     def tower(width: int, layers: int) -> dict[str, Any]:
         sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
@@ -69,7 +69,19 @@ def configuration(source: str) -> Any:
         swin_small = SwinConfig(depths=[2, 2, 18, 2], out_indices=[1, 2, 3, 4])
         return Mask2FormerConfig(backbone_config=swin_small, num_labels=80)
 
-    return {"pickscore": vit_h, "clip-h": vit_h, "mask2former": mask2former}[source]()
+    def dinov2(width: int, layers: int) -> Any:
+        sizes = {"num_hidden_layers": layers, "num_attention_heads": width // 64}
+        return Dinov2Config(hidden_size=width, image_size=518, **sizes)
+
+    builders: dict[str, Callable[[], Any]] = {
+        "pickscore": vit_h,
+        "clip-h": vit_h,
+        "mask2former": mask2former,
+        "siglip": SiglipConfig,  # whose defaults are the base model's
+        "dinov2-large": partial(dinov2, 1024, 24),
+        "dinov2-small": partial(dinov2, 384, 12),
+    }
+    return builders[source]()
 
 
 @cache
@@ -94,7 +106,7 @@ def clip_tokenizer(pad_token: str = END) -> Any:
 
 
 def spelling_tokenizer() -> Any:
-    """A stand-in for BERT's, which spells each word out."""
+    """A stand-in for BERT's or SigLIP's, which spells each word out."""
     from transformers import BertTokenizer
 
     letters = [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]

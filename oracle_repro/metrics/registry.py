@@ -9,6 +9,12 @@ from oracle_repro.errors import InputError
 from oracle_repro.metrics.aesthetics import Aesthetics
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.clip import ClipH, ClipScore
+from oracle_repro.metrics.dinov2 import (
+    FrechetDinov2,
+    FrechetDinov2Small,
+    VendiDinov2,
+    VendiDinov2Small,
+)
 from oracle_repro.metrics.fid import Fid
 from oracle_repro.metrics.geneval_score import GenEval, GenEvalDetr
 from oracle_repro.metrics.hps import Hps, Hps21
@@ -16,12 +22,14 @@ from oracle_repro.metrics.image_reward import ImageReward
 from oracle_repro.metrics.miniature import Judge, MiniClip, MiniFrechet, MiniVendi
 from oracle_repro.metrics.pickscore import PickScore
 from oracle_repro.metrics.saturation import Saturation
+from oracle_repro.metrics.siglip import Siglip
 from oracle_repro.metrics.vendi import Vendi
 from oracle_repro.plugins import as_subclass, resolve
 
 _CLASSES: tuple[type[Metric], ...] = (
     *(Hps, Hps21, ImageReward, PickScore, Aesthetics, ClipScore, ClipH),
     *(Vendi, Fid, GenEval, GenEvalDetr, Saturation),
+    *(Siglip, FrechetDinov2, FrechetDinov2Small, VendiDinov2, VendiDinov2Small),
     *(Judge, MiniClip, MiniVendi, MiniFrechet),
 )
 METRICS = {metric.name: metric for metric in _CLASSES}

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from oracle_repro.metrics import fid
+from oracle_repro.metrics import coco
 from oracle_repro.paper import definitions
 from oracle_repro.paper.selection import Options
 from oracle_repro.reproduce import run_table
@@ -40,7 +40,7 @@ def world(tmp_path_factory, scorer_files, narrow_npnet):
 def rehearse(world, scorers, monkeypatch):
     """Runs `table` at the paper's scale, on narrow copies of every model and scorer."""
     use_made_up_sets(monkeypatch, world)
-    monkeypatch.setattr(fid, "COCO_IMAGES", 2)
+    monkeypatch.setattr(coco, "COCO_IMAGES", 2)
     read_protocol = definitions.read_protocol
 
     def cut(*arguments):

@@ -7,7 +7,7 @@ import pytest
 from scipy import linalg
 
 from oracle_repro import FileUnavailableError, load_metric
-from oracle_repro.metrics import fid
+from oracle_repro.metrics import coco
 from oracle_repro.metrics.frechet import Gaussian, frechet_distance
 from oracle_repro.metrics.vendi import vendi
 from tests.support.photos import assorted
@@ -62,7 +62,7 @@ def test_cocos_statistics_are_built_once(scorers, tmp_path, monkeypatch, packed)
 
     with pytest.raises(FileUnavailableError, match="has 3 images, not COCO's 5000"):
         measure(images[:2])
-    monkeypatch.setattr(fid, "COCO_IMAGES", 3)
+    monkeypatch.setattr(coco, "COCO_IMAGES", 3)
     apart = measure(images[:2])
     folder.parent.rename(tmp_path / "no longer needed")
     assert measure(images) < 1e-6 * apart

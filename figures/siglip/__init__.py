@@ -1,0 +1,1 @@
+"""Two measurements on SigLIP's published weights. docs/metrics.md reports them."""
