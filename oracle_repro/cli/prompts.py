@@ -7,6 +7,13 @@ import typer
 from typer import Argument
 
 from oracle_repro.cli.common import Column, Json, plain_messages
+from oracle_repro.prompts.prompt import Prompt
+
+
+def describe(prompt: Prompt) -> str:
+    """In quotes, so that spaces show and no prompt can steer the terminal."""
+    known = {"id": prompt.id, "group": prompt.group, "file": prompt.file_name}
+    return "  ".join([repr(prompt.text), *(f"{k} {v!r}" for k, v in known.items() if v)])
 
 
 def prompts(
@@ -14,7 +21,7 @@ def prompts(
         str,
         Argument(
             help="drawbench, pick-a-pic, geneval, coco, shapes, shapes-tuning, "
-            "or a .txt, .csv, .tsv, .json or .jsonl file."
+            "a .txt, .csv, .tsv, .json or .jsonl file, or a folder with a file for each prompt."
         ),
     ],
     column: Column = None,
@@ -24,10 +31,10 @@ def prompts(
     with plain_messages(models=False):
         from oracle_repro.prompts.registry import PROMPT_SETS, load_prompts
 
-        texts = [prompt.text for prompt in load_prompts(name_or_file, column=column)]
+        found = load_prompts(name_or_file, column=column)
     if json_output:
-        typer.echo(json.dumps(texts, indent=1))
-    else:  # in quotes, so that spaces show and no prompt can steer the terminal
-        typer.echo("\n".join(f"{number:5}  {text!r}" for number, text in enumerate(texts, start=1)))
+        typer.echo(json.dumps([prompt.text for prompt in found], indent=1))
+    else:
+        typer.echo("\n".join(f"{n:5}  {describe(x)}" for n, x in enumerate(found, start=1)))
     named = PROMPT_SETS.get(name_or_file.lower())
-    typer.echo(f"Prompts read: {len(texts)}. {named.about if named else ''}".strip(), err=True)
+    typer.echo(f"Prompts read: {len(found)}. {named.about if named else ''}".strip(), err=True)

@@ -1,22 +1,25 @@
 """Reads a user's file of prompts. A prompt stays exactly the text that was typed."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from oracle_repro.errors import InputError
+from oracle_repro.images import entries
+from oracle_repro.prompts.lines import line_prompts
+from oracle_repro.prompts.objects import json_prompts, jsonl_prompts
 from oracle_repro.prompts.prompt import Prompt
-from oracle_repro.prompts.records import COLUMNS, Unreadable, json_prompts, jsonl_prompts
+from oracle_repro.prompts.records import COLUMNS, Unreadable
 from oracle_repro.prompts.tabular import table_prompts
 
 MOST_MEGABYTES = 32  # all of COCO val's captions take 4
 MOST_PROMPTS = 500_000
-
-
-def line_prompts(text: str, columns: tuple[str, ...]) -> Iterator[Prompt]:
-    # Not `splitlines`, which also breaks at characters that a prompt may hold, such as U+2028.
-    return (Prompt(line) for line in text.split("\n") if line.strip())
-
+CAPTIONS = (".txt", ".caption")
+NOTES = ("readme", "license", "licence")  # beside the prompts of a folder
+FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[ \t]*\w*[ \t]*$", re.MULTILINE)
 
 READERS = {
     ".txt": line_prompts,
@@ -43,18 +46,68 @@ def read_text(path: Path) -> str:
     return text.replace("\n\ufeff", "\n")  # each of several joined files may have had the mark
 
 
-def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
+def unfenced(text: str) -> str:
+    """A chat's answer comes in a Markdown fence. Emptying its lines keeps the others' numbers."""
+    fences = list(islice(FENCE.finditer(text), 3)) if "```" in text or "~~~" in text else []
+    if not fences:
+        return text
+    first, last = fences[0], fences[-1]
+    if len(fences) == 2 and not (text[: first.start()] + text[last.end() :]).strip():
+        return FENCE.sub("", text)
+    line = text.count("\n", 0, first.start()) + 1
+    raise Unreadable(
+        f"line {line} is a Markdown fence that is not round the whole file; keep only the prompts"
+    )
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        if (reader := READERS.get(path.suffix.lower())) is None:
-            raise Unreadable(f"its name must end in one of {', '.join(READERS)}")
-        if column is not None and reader is line_prompts:
-            raise Unreadable("a .txt file has no columns; save a table as .csv or .tsv")
-        columns = COLUMNS if column is None else (column.strip().lower(),)
-        prompts = list(islice(reader(read_text(path), columns), MOST_PROMPTS + 1))
-        if not prompts:
-            raise Unreadable("it holds no prompts")
-        if len(prompts) > MOST_PROMPTS:
-            raise Unreadable(f"it has over {MOST_PROMPTS:,} prompts, which is the limit; split it")
+        yield
     except Unreadable as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
+
+
+def counted(found: Iterable[Prompt]) -> list[Prompt]:
+    if not (prompts := list(islice(found, MOST_PROMPTS + 1))):
+        raise Unreadable("it holds no prompts")
+    if len(prompts) > MOST_PROMPTS:
+        raise Unreadable(f"it has over {MOST_PROMPTS:,} prompts, which is the limit; split it")
     return prompts
+
+
+def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
+    with reading(path):
+        if (reader := READERS.get(path.suffix.lower())) is None:
+            raise Unreadable(f"its name must end in one of {', '.join(READERS)}")
+        columns = COLUMNS if column is None else (column.strip().lower(),)
+        return counted(reader(unfenced(read_text(path)), columns))
+
+
+def read_one(path: Path, column: str | None = None) -> Prompt:
+    """A file that holds a single prompt, such as an image's caption."""
+    with reading(path):
+        if path.suffix.lower() in CAPTIONS:
+            prompts = counted(Prompt(x) for x in read_text(path).split("\n") if x.strip())
+        else:
+            prompts = read_prompts(path, column)
+        if prompts[1:]:
+            raise Unreadable(f"it has {len(prompts)} lines or records, where one prompt should be")
+    return prompts[0]
+
+
+def read_folder(folder: Path, column: str | None = None) -> list[Prompt]:
+    """A file for each prompt, named after its id. A subfolder of such files is a group."""
+
+    def prompts_in(inner: Path, group: str | None) -> Iterator[Prompt]:
+        for path in entries(inner):
+            if path.suffix == ".json" and path.with_suffix(".txt").exists():
+                continue  # img2dataset writes both
+            if path.is_dir() and group is None:
+                yield from prompts_in(path, path.name)
+            elif path.suffix.lower() in (*CAPTIONS, ".json") and path.stem.lower() not in NOTES:
+                prompt = read_one(path, column)
+                yield replace(prompt, id=path.stem, group=prompt.group or group)
+
+    with reading(folder):
+        return counted(prompts_in(folder, None))

@@ -10,6 +10,8 @@ class Prompt:
     text: str
     spec: Spec | None = None  # what GenEval's rules need in order to judge an image of it
     file_name: str | None = None  # of its image, where the set or the user's file gives one
+    id: str | None = None
+    group: str | None = None  # such as one of DrawBench's categories
 
     @property
     def category(self) -> str:

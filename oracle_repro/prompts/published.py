@@ -42,4 +42,6 @@ def coco() -> list[Prompt]:
     first: dict[int, str] = {}
     for annotation in sorted(json.loads(data)["annotations"], key=itemgetter("image_id", "id")):
         first.setdefault(annotation["image_id"], annotation["caption"])
-    return [Prompt(text, file_name=f"{image:012}.jpg") for image, text in first.items()]
+    return [
+        Prompt(text, file_name=f"{image:012}.jpg", id=str(image)) for image, text in first.items()
+    ]

@@ -9,7 +9,7 @@ from pathlib import Path
 from oracle_repro.downloads.fetch import is_here, own_copy
 from oracle_repro.errors import InputError
 from oracle_repro.prompts import published
-from oracle_repro.prompts.files import read_prompts
+from oracle_repro.prompts.files import read_folder, read_prompts
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.shapes import shapes_prompts
 
@@ -55,10 +55,12 @@ PROMPT_SETS = {
 
 
 def load_prompts(name: str | os.PathLike[str], *, column: str | None = None) -> list[Prompt]:
-    """A named set, or the prompts of a .txt, .csv, .tsv, .json or .jsonl file.
+    """A named set, a .txt, .csv, .tsv, .json or .jsonl file, or a folder with a file for each.
+
+    Each prompt has its `text`, and the `id`, `group` and `file_name` that its file gives it.
 
     Args:
-        name: "drawbench", "pick-a-pic", "geneval", "coco", "shapes", "shapes-tuning" or a file.
+        name: "drawbench", "pick-a-pic", "geneval", "coco", "shapes", "shapes-tuning" or a path.
         column: The column or key of a file that holds the prompts, if it has an unusual name.
     """
     if not isinstance(name, str | os.PathLike):
@@ -68,6 +70,10 @@ def load_prompts(name: str | os.PathLike[str], *, column: str | None = None) -> 
             raise InputError(f"The set {name} has no columns to choose from.")
         return PROMPT_SETS[name.lower()].load()
     path = Path(name).expanduser()
+    if path.is_dir() and str(name):
+        return read_folder(path, column)
     if not path.is_file():
-        raise InputError(f"{str(name)!r} is not a file, or one of {', '.join(PROMPT_SETS)}.")
+        raise InputError(
+            f"{str(name)!r} is not a file, a folder or one of {', '.join(PROMPT_SETS)}."
+        )
     return read_prompts(path, column)

@@ -2,17 +2,20 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 from oracle_repro.prompts.prompt import Prompt
-from oracle_repro.prompts.records import FILE_COLUMNS, Unreadable, named, the_column
+from oracle_repro.prompts.records import COLUMNS, Columns, Unreadable, labels, named, the_column
 
 DELIMITERS = ("\t", ";", ",", "|")
 NO_DELIMITER = "\0"  # under a header of one column, a comma is part of the prompt
 BLANK = " \n" + "".join(DELIMITERS)
 HEADER_WITHIN = 30  # lines
+MARKDOWN_RULE = re.compile(r"\s*\|?\s*:?-{2,}:?\s*\|[-:|\s]*")  # under a Markdown table's header
+VALUES = ("text", "caption")  # the names of a column that are also likely as a cell
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ def split(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
 
 
-def headers(lines: list[str], columns: tuple[str, ...]) -> Iterator[Header]:
+def headers(lines: list[str], columns: Columns) -> Iterator[Header]:
     """The lines near the top that name a column of prompts."""
     for number, line in enumerate(lines[:HEADER_WITHIN], start=1):
         for delimiter in (NO_DELIMITER, *DELIMITERS):
@@ -117,7 +120,30 @@ def title_or_header(lines: list[str], first: Header, second: Header) -> Header:
     return first
 
 
-def find_header(lines: list[str], columns: tuple[str, ...]) -> Header:
+def is_data(lines: list[str], header: Header) -> bool:
+    """Whether a line with a cell such as "text" is more likely a row of a file without a header."""
+    above = [
+        split(line, header.delimiter) for line in lines[: header.line - 1] if line.strip(BLANK)
+    ]
+    # Over several columns a title has fewer cells. Over one, it cannot be told from a prompt.
+    filled = sum(bool(name.strip()) for name in header.names)
+    if any(sum(bool(cell.strip()) for cell in cells) >= filled for cells in above):
+        return True
+    if any(re.fullmatch(r"\s*([\d.]+|(an?|the) .*)\s*", name, re.I) for name in header.names):
+        return True
+    own = header.names.index(named(header.names, VALUES)[0])
+    below = [cells for _, cells in islice(rows(lines, header), HEADER_WITHIN)]
+    words = [sum(len(cell.split()) for cell in column) for column in zip(*below, strict=False)]
+    # Its column holds labels of a word or two, and another column holds more.
+    return own < len(words) and words[own] < min(2.5 * len(below), max(words))
+
+
+def is_markdown(lines: list[str], header: Header) -> bool:
+    below = "".join(lines[header.line : header.line + 1])
+    return header.delimiter == "|" and bool(MARKDOWN_RULE.fullmatch(below))
+
+
+def find_header(lines: list[str], columns: Columns) -> Header:
     found = list(headers(lines, columns))
     if not found:
         raise Unreadable(
@@ -132,10 +158,37 @@ def find_header(lines: list[str], columns: tuple[str, ...]) -> Header:
     cells = split(above, first.delimiter)
     if len(cells) == len(first.names) > 1 and all(cells) and not is_prose(above, first):
         raise either(first.line - 1, first.line)  # "Text" may be a cell, under an unusual header
+    if columns == COLUMNS and (value := named(first.names, VALUES)) and is_data(lines, first):
+        raise Unreadable(
+            f"line {first.line} has the cell {value[0]!r}, but looks like a row and not a header; "
+            f"add a header with a column prompt, or if it is one, pass --column {value[0].strip()}"
+        )
     return first
 
 
-def table_prompts(text: str, columns: tuple[str, ...]) -> Iterator[Prompt]:
+def is_table(text: str, columns: Columns) -> bool:
+    """Whether a file of lines has a header of several columns, and rows that fit it."""
+    lines = io.StringIO(text).readlines()
+
+    def is_true(header: Header) -> bool:
+        line = lines[header.line - 1]
+        if len(header.names) < 2:
+            return False
+        if header.delimiter == "\t" or is_markdown(lines, header):
+            return True
+        # A prompt such as "logo, text, red" could be a header, but for the names beside "text".
+        others = dict.fromkeys((name for name in header.names if not named([name], columns)), "x")
+        is_plain = bool(labels(others)) or not named(header.names, VALUES)
+        is_first = not "".join(lines[: header.line - 1]).strip()
+        fits = fills(lines[: header.line + 2 * HEADER_WITHIN], header)
+        if is_prose(line, header):
+            return is_plain and fits
+        return fits or (is_plain and is_first)
+
+    return any(map(is_true, headers(lines, columns)))
+
+
+def table_prompts(text: str, columns: Columns) -> Iterator[Prompt]:
     if not text.strip():
         return
     lines = io.StringIO(text).readlines()
@@ -143,7 +196,8 @@ def table_prompts(text: str, columns: tuple[str, ...]) -> Iterator[Prompt]:
     names = header.names
     column = names.index(the_column(names, columns, f"the header on line {header.line}"))
     width = max(index for index, name in enumerate(names, start=1) if name.strip())
-    files = named(names, FILE_COLUMNS)
+    if padded := is_markdown(lines, header):
+        lines[header.line] = "\n"
     for line, cells in rows(lines, header):
         if cells == names:  # files that were joined repeat their header
             continue
@@ -159,4 +213,6 @@ def table_prompts(text: str, columns: tuple[str, ...]) -> Iterator[Prompt]:
             )
         if not cells[column].strip():
             raise Unreadable(f"line {line} has an empty prompt; fill it in or remove the row")
-        yield Prompt(cells[column], file_name=cells[names.index(files[0])] if files else None)
+        record = dict(zip(names, cells, strict=False))
+        text = record.pop(names[column])
+        yield Prompt(text.strip() if padded else text, None, **labels(record))

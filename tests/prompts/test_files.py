@@ -69,7 +69,7 @@ def test_each_way_of_saving_gives_the_typed_text(read, name, mark, ending):
         ("a.csv", "\ufeffprompt\na cat\n,,\n\ufeffprompt\na dog", ["a cat", "a dog"]),
         ("a.json", '{"data": ["a cat"], "seeds": [1]}', ["a cat"]),
         ("a.tsv", 'prompt\tn\n"Hi" in neon\t1\n"Bye"\t2', ['"Hi" in neon', '"Bye"']),
-        ("a.txt", "prompt\na cat\na cat", ["prompt", "a cat", "a cat"]),
+        ("a.txt", "a cat\nprompt\na cat", ["a cat", "prompt", "a cat"]),
         ("a.json", '{"prompt": "a cat"}', ["a cat"]),
     ],
 )

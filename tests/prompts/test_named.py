@@ -47,5 +47,5 @@ def test_coco_has_each_images_first_caption_as_it_was_typed(tmp_path, monkeypatc
 
 
 def test_an_unknown_name_lists_the_sets():
-    with pytest.raises(InputError, match="not a file, or one of drawbench, pick-a-pic"):
+    with pytest.raises(InputError, match="not a file, a folder or one of drawbench, pick-a-pic"):
         load_prompts("drawbnch")
