@@ -31,6 +31,7 @@ def pytest_addoption(parser):
         ("--metric", str, "only this metric of a table"),
     ]:
         group.addoption(name, type=kind, action="append", default=[], help=text)
+    group.addoption("--column", help="the column or key of --prompts that holds the prompts")
     group.addoption("--reading", default="paper", help="of Oracle: paper or released")
     group.addoption("--limit", type=int, help="only the first N prompts")
     group.addoption("--seeds", type=int, help="images for each prompt and method")

@@ -14,6 +14,7 @@ from PIL.Image import Image
 from oracle_repro.errors import InputError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic")
+BACKGROUND = "white"  # behind transparent pixels
 LONGEST_SIDE = 8192
 MOST_ELONGATION = 32  # scorers enlarge the shorter side, and the longer one with it
 
@@ -47,6 +48,11 @@ def as_rgb(image: Image) -> Image:
         raise InputError(f"Each image must be a PIL image, not a {type(image).__name__}.")
     if reason := fault(image):
         raise InputError(f"Cannot score an image: {reason}.")
+    if (
+        image.has_transparency_data
+    ):  # what lies under a clear pixel is arbitrary, and no one sees it
+        backdrop = PIL.Image.new("RGBA", image.size, BACKGROUND)
+        image = PIL.Image.alpha_composite(backdrop, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
@@ -54,12 +60,18 @@ def read_image(file: Path | IO[bytes], name: str) -> Image:
     try:
         with warnings.catch_warnings(action="ignore"), PIL.Image.open(file) as image:
             if not (reason := fault(image)):  # from the header, before any pixel is decoded
-                return ImageOps.exif_transpose(image).convert("RGB")
+                return as_rgb(ImageOps.exif_transpose(image))
     except PIL.UnidentifiedImageError:
         reason = "it is not an image that Pillow reads"
     except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
         reason = str(error).rstrip(".")
     raise InputError(f"Cannot read {name}: {reason}.")
+
+
+def has_alpha(file: Path) -> bool:
+    """From its header alone."""
+    with warnings.catch_warnings(action="ignore"), PIL.Image.open(file) as image:
+        return image.has_transparency_data
 
 
 def entries(folder: Path) -> list[Path]:
@@ -73,22 +85,26 @@ def entries(folder: Path) -> list[Path]:
     return sorted(visible, key=key)
 
 
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
 def image_files(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    return [p for p in entries(folder) if p.suffix.lower() in SUFFIXES and not p.is_dir()]
+    return list(filter(is_image, entries(folder)))
 
 
 def read_images(files: Sequence[Path]) -> Iterator[Image]:
     return (read_image(file, str(file)) for file in files)
 
 
-def check_images(files: Sequence[Path]) -> set[tuple[int, int]]:
+def check_images(files: Sequence[Path]) -> dict[Path, tuple[int, int]]:
     """Decode every image, so that all the bad ones are named at once. Returns their sizes."""
-    sizes, faults = set(), []
+    sizes, faults = {}, []
     for file in files:
         try:
-            sizes.add(read_image(file, str(file)).size)
+            sizes[file] = read_image(file, str(file)).size
         except InputError as error:
             faults.append(str(error))
     if faults:

@@ -45,7 +45,8 @@ def test_parity(official_python, tmp_path, monkeypatch, capsys, name):
     is_ours = checkpoint.is_relative_to(tmp_path)
     if is_ours:
         repin(monkeypatch, tmp_path, source)
-    ours = np.array(metric.score(map(Image.open, files), PROMPTS).per_image)
+    score = metric.score(map(Image.open, files), PROMPTS)
+    ours = np.divide(score.per_image, score.scale)
     if is_ours:
         checkpoint.unlink()  # 2 GB
     with capsys.disabled():

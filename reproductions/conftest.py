@@ -38,6 +38,7 @@ def options_for(config, table, scale, store=DEFAULT_STORE):
     return Options(
         models=models,
         prompts=given.prompts,
+        column=given.column,
         methods=methods,
         metrics=metrics,
         reading=given.reading,

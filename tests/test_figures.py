@@ -115,7 +115,7 @@ def test_the_suppressed_case_follows_its_rule(study):
     lost, restored = suppression.changes([2, 2, 2, 1, 0, 1], [1, 2, 0, 2, 2, 1]).values()
     assert (lost.nonzero()[0].tolist(), restored.nonzero()[0].tolist()) == ([0], [3])
     data = suppression.measure(study)
-    assert load_metric("judge").score(data["images"], [data["text"]] * 2).per_image == [1, 0]
+    assert load_metric("judge").score(data["images"], [data["text"]] * 2).per_image == [100, 0]
     rate = next(iter(data["rates"].values()))
     assert f"{round(rate.value * 24 / 100)} of 24 pairs" in data["caption"]
 

@@ -196,5 +196,5 @@ def test_the_comparison_counts_what_the_methods_do(minis, tmp_path, capsys):
     absent = missing.measure(study, pairs, 2)["gaussian"]
     arm = study.run(pairs, metrics=["judge"], seeds=2).arms[0]
     right = load_metric("judge").score([s.image() for s in arm.stored()], pairs * 2).per_image
-    assert (absent.T.ravel() / 100).tolist() == [1 - each for each in right]
+    assert absent.T.ravel().tolist() == [100 - each for each in right]
     assert 0 < absent.mean() < 100

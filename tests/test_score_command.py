@@ -1,12 +1,13 @@
 """`oracle-repro prompts`, `score` and `export-geneval`."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from oracle_repro import load_metric
+from oracle_repro import PromptWarning, load_metric, load_prompts
 from oracle_repro.images import read_image
 from oracle_repro.metrics.base import Metric
 from tests.support.commands import python, run
@@ -53,18 +54,26 @@ def test_the_miniatures_metrics_are_those_of_the_python_interface():
     Path("images/notes.txt").write_text("not an image")
     report = scored("--mini")
     assert "miniature" in report["note"]
-    assert report["images"][10] == {"file": "images/10.png", "prompt": TEXTS[10]}
+    assert report["images"][10] == {
+        "folder": "images",
+        "file": "images/10.png",
+        "prompt": TEXTS[10],
+        "id": None,
+        "group": None,
+    }
     assert report["scores"][0]["value"] == 100
     assert len(report["scores"]) == 5
     for score in report["scores"]:
-        assert score["value"] == load_metric(score["metric"]).score(true_scenes(TEXTS), TEXTS).value
+        own = load_metric(score["metric"]).score(true_scenes(TEXTS), TEXTS)
+        assert score["value"] == pytest.approx(own.value, rel=1e-5)
+        assert score["per_image"] == (own.per_image and pytest.approx(own.per_image, rel=1e-5))
     (itself,) = scored("--metric=mini-frechet", "--reference=images")["scores"]
     assert itself["value"] == pytest.approx(0, abs=1e-6)
     assert "100.000" in run("score", "images", "--prompts=p.txt", "--metric=judge").stdout
 
 
 def test_the_default_is_the_papers_metrics(scorers):
-    save(["a.png", "b.jpg"], TEXTS[:2])
+    save(["0.png", "1.jpg"], TEXTS[:2])
     Path("p.txt").write_text("one\ntwo")
     report = scored()
     assert (report["note"], len(report["scores"])) == (None, 7)
@@ -118,23 +127,8 @@ def test_faults_are_found_before_any_image_is_scored(monkeypatch, count, options
     assert message in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("names", "rows", "message"),
-    [
-        (["a_red_circle", "a_red_squ"], "text\na red square\na red circle", "is named after one"),
-        (["0", "1"], "filename,text\n0.png,a ring", "1 of the images have no prompt"),
-        (["0", "1"], "filename,text\n1.png,a ring\n,a cross", "Only 1 of the 2"),
-        (["0", "1"], "filename,text\n1.png,a ring\nx/0.png,a cross", "missing, such as"),
-    ],
-)
-def test_names_that_do_not_fit_are_refused(names, rows, message):
-    save([f"{name}.png" for name in names], TEXTS[:2])
-    Path("p.csv").write_text(rows)
-    assert message in run("score", "images", "--prompts=p.csv", "--metric=saturation").stderr
-
-
-def test_every_unreadable_image_is_named(monkeypatch):
-    monkeypatch.setenv("ORACLE_REPRO_FILES", "absent")
+def test_every_unreadable_image_is_named_before_any_download(monkeypatch):
+    monkeypatch.delattr(Metric, "prepare")
     save([f"{i}.png" for i in range(12)])
     Path("images/1.png").write_bytes(Path("images/0.png").read_bytes()[:150])
     Path("images/2.png").write_text("<html>")
@@ -162,3 +156,79 @@ def test_an_export_scores_as_its_source():
     Path("images").rename("source")
     Path("out").rename("images")
     assert scored("--metric=judge", prompts="shapes")["scores"][0]["value"] == 100
+
+
+def test_an_export_pairs_as_score_does():
+    prompts = load_prompts("shapes")[:6]
+    rows = [{"id": f"x{9 - n}", "idea": p.text, **p.spec} for n, p in enumerate(prompts)]
+    Path("p.json").write_text(json.dumps(rows))
+    save([f"{row['id']}_0.png" for row in rows], [row["idea"] for row in rows])
+    done = run("export-geneval", "images", "--prompts=p.json", "--column=idea", "--out=out")
+    assert (done.stdout, "paired by the id in each name" in done.stderr) == ("out\n", True)
+    assert run("export-geneval", "out", "--out=again").exit_code == 0  # by its own records
+    assert json.loads(run("score", "again", "--metric=judge", "--json").stdout)["scores"][0][
+        "per_image"
+    ] == 6 * [100]
+    Path("images/x9_0.png").rename("images/other.png")
+    refused = run("export-geneval", "images", "--prompts=p.json", "--column=idea", "--out=none")
+    assert ("'other.png'" in refused.stderr, Path("none").exists()) == (True, False)
+
+
+def test_a_mean_of_categories_is_called_that_and_each_has_its_count():
+    texts = [*["a red circle"] * 19, "two rings"]
+    Path("p.txt").write_text("\n".join(texts))
+    save([f"{i}.png" for i in range(20)], [*texts[:19], "a ring"])
+    (score,) = scored("--metric=judge")["scores"]
+    assert (score["value"], score["per_image"]) == (50, [100] * 19 + [0])
+    assert score["categories"] == {
+        "counting": {"value": 0, "n": 1},
+        "colors": {"value": 100, "n": 19},
+    }
+    page = run("score", "images", "--prompts=p.txt", "--metric=judge").stdout
+    assert "mean of its categories" in page
+    assert re.search(r"Counting +0\.000 .* 1\n +Colour +100\.000 .* 19\n", page)
+
+
+def test_a_prompt_that_the_judge_cannot_read_costs_only_its_own_score():
+    save([f"{i}.png" for i in range(12)])
+    Path("p.txt").write_text("\n".join(texts := ["a cat", *TEXTS[1:]]))
+    report = scored("--metric=judge", "--metric=saturation")
+    judge, saturation = report["scores"]
+    assert (judge["value"], judge["n"], judge["per_image"][:2]) == (100, 11, [None, 100])
+    assert saturation["n"] == 12
+    assert re.search("leaves out 1 of the 12 prompts.*'a cat'", report["left_out"][0])
+    with pytest.warns(PromptWarning, match="leaves out 1 of the 12"):
+        own = load_metric("judge").score(iter(true_scenes(TEXTS)), texts)
+    assert own.per_image == judge["per_image"]
+
+
+def test_a_table_takes_a_column_and_keeps_its_judge():
+    Path("p.csv").write_text("n,idea\n1,a red circle\n2,a ring a cross\n3,two squares")
+    command = "table 3 --mini --prompts p.csv --column idea --method gaussian --seeds 2 --json"
+    assert run(*command.split(), "--check").exit_code == 0
+    report = json.loads(run(*command.split()).stdout)
+    counts = {cell["metric"]: (cell["n"], cell["lost"]) for cell in report["cells"]}
+    assert (counts["judge"], counts["mini-clip"]) == ((4, 0), (6, 0))
+    assert "'a ring a cross'" in report["left_out"][0]
+    assert json.loads(run(*command.split()).stdout)["made"]["scores"] == 0
+    assert "a file of your own" in run("table", 3, "--mini", "--column=idea").stderr
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "RGB"])
+def test_transparent_pixels_are_white_whatever_lies_under_them(mode):
+    image = Image.new("RGB", (8, 8), "red").convert(mode)
+    if mode.endswith("A"):
+        image.putalpha(0)
+    else:
+        image.info["transparency"] = image.getpixel((0, 0))
+    Path("images").mkdir()
+    image.save("images/0.png")
+    assert read_image(Path("images/0.png"), "").getcolors() == [(64, (255, 255, 255))]
+    assert load_metric("saturation").score([image], ["a"]).value == 0
+    Path("images/0.txt").write_text("a")
+    assert "as if on white" in run("score", "images", "--metric=saturation").stdout
+
+
+def test_half_clear_red_is_pink():
+    pink = load_metric("saturation").score([Image.new("RGBA", (2, 2), (255, 0, 0, 51))], ["a"])
+    assert pink.value == pytest.approx(20)

@@ -1,6 +1,7 @@
 """What the subcommands share."""
 
 import io
+import json
 import sys
 import tempfile
 import warnings
@@ -15,7 +16,7 @@ from rich.console import Console
 from rich.progress import track
 from typer import Option
 
-from oracle_repro.errors import OracleError
+from oracle_repro.errors import InputError, OracleError, choose
 
 if TYPE_CHECKING:
     from oracle_repro.reproduce import Display
@@ -32,6 +33,8 @@ Dtype = Annotated[str | None, Option(help="float32, float16 or bfloat16.")]
 Offload = Annotated[bool, Option("--offload", help="Keep idle networks on the CPU.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Column = Annotated[str | None, Option(help="The file's column or key that holds the prompts.")]
+FORMATS = dict.fromkeys(["terminal", "json", "csv", "markdown", "latex"])
+Format = Annotated[str, Option("--format", help=", ".join(FORMATS) + ".")]
 
 T = TypeVar("T")
 
@@ -90,6 +93,26 @@ def say(line: str, err: bool = True) -> None:
     from oracle_repro.output.formats import visible
 
     print(visible(line), file=sys.stderr if err else sys.stdout, flush=True)
+
+
+def chosen_format(form: str, json_output: bool) -> str:
+    choose("format", form, FORMATS)
+    if json_output and form not in ("terminal", "json"):
+        raise InputError("Give either --json or --format, not both.")
+    return "json" if json_output else form
+
+
+def show(form: str, page: Any, data: Any, records: Any) -> None:
+    """A result, of which each format takes one of the three forms."""
+    from oracle_repro.output import formats
+    from oracle_repro.output.data import as_csv
+
+    if form == "terminal":
+        formats.print_page(page, Console())
+    elif form == "json":
+        print(json.dumps(data, indent=1))
+    else:  # not `echo`, which would cut whatever looks like a colour code out of a prompt
+        print(as_csv(records) if form == "csv" else getattr(formats, form)(page), end="")
 
 
 def terminal_display() -> "Display":

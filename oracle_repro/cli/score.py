@@ -1,24 +1,41 @@
 """`oracle-repro score` and `export-geneval`: commands on a user's own images."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 from typer import Argument, Option
 
-from oracle_repro.cli.common import Column, Device, Json, plain_messages, progress_bar
+from oracle_repro.cli.common import (
+    Column,
+    Device,
+    Format,
+    Json,
+    chosen_format,
+    plain_messages,
+    progress_bar,
+    quiet_libraries,
+    say,
+    show,
+)
 from oracle_repro.errors import InputError
 
-Folder = Annotated[Path, Argument(help="Of images, or of one subfolder for each prompt.")]
-Prompts = Annotated[str, Option(help="A file of prompts, or a set's name.")]
-PerPrompt = Annotated[int, Option(help="How many images in a row each prompt has.")]
+PerPrompt = Annotated[
+    int | None,
+    Option(help="How many images each prompt has. Numbered ones are then that many in a row."),
+]
+PairBy = Annotated[
+    str | None,
+    Option(help="file-name, captions, id, words or order. Default: what the folder's files say."),
+]
 
 
 def score(
-    folder: Folder,
-    prompts: Prompts,
+    folders: Annotated[list[Path], Argument(help="Of images. Others are compared with the first.")],
+    prompts: Annotated[
+        str | None,
+        Option(help="A file, a folder or a set's name. Default: each folder's own captions."),
+    ] = None,
     metric: Annotated[
         list[str] | None,
         Option(help="Repeat it for several. Default: the paper's six, and saturation."),
@@ -26,46 +43,64 @@ def score(
     mini: Annotated[
         bool, Option("--mini", help="Use the miniature's metrics: no download.")
     ] = False,
-    per_prompt: PerPrompt = 1,
+    per_prompt: PerPrompt = None,
+    pair_by: PairBy = None,
     column: Column = None,
-    reference: Annotated[Path | None, Option(help="Images for FID. Default: COCO's.")] = None,
-    device: Device = None,
+    reference: Annotated[
+        Path | None, Option(help="Real images for a Fréchet distance. Default: COCO's.")
+    ] = None,
+    samples: Annotated[bool, Option("--samples", help="List each image's scores.")] = False,
+    form: Format = "terminal",
     json_output: Json = False,
+    device: Device = None,
 ) -> None:
-    """Score your own images against their prompts."""
-    with plain_messages(models=False):
-        from oracle_repro.prompts.pairing import pair_up
-        from oracle_repro.prompts.registry import load_prompts
+    """Score your own images against their prompts, and compare folders of them."""
+    with plain_messages(models=False):  # scores from the cache need none of their libraries
+        from oracle_repro.prompts.pairing.rules import pair_folders
 
+        form = chosen_format(form, json_output)
         if metric and mini:
             raise InputError("Give either --mini or --metric, not both.")
-        pairing = pair_up(folder, load_prompts(prompts, column=column), per_prompt)
-    with plain_messages():
-        from oracle_repro.metrics.folder import default_metrics, score_folder
-        from oracle_repro.output.scores import as_json, as_terminal
+        pairings = pair_folders(folders, prompts, per_prompt, pair_by, column)
 
-        names = metric or default_metrics(mini, len(pairing.files))
-        scores = score_folder(pairing, names, reference, device, progress_bar)
-        if json_output:
-            typer.echo(json.dumps(as_json(pairing, scores), indent=1))
-        else:
-            Console().print(as_terminal(pairing, scores))
+        from oracle_repro.engine.folders.run import default_metrics, score_folders
+        from oracle_repro.engine.work import Work
+        from oracle_repro.output import scores
+
+        names = metric or default_metrics(mini, min(len(each.files) for each in pairings))
+        work = Work(progress_bar, say, quiet_libraries)
+        result = score_folders(pairings, names, reference, device, work)
+        page = scores.images_page(result) if samples else scores.scores_page(result)
+        records = scores.image_records(result) if samples else scores.score_records(result)
+        data = scores.scores_json(result) | ({"samples": records} if samples else {})
+        if form == "csv":  # which has no place for these
+            for line in (part for part in page[1:] if isinstance(part, str)):
+                say(line)
+        show(form, page, data, records)
 
 
 def export_geneval(
-    folder: Folder,
+    folder: Annotated[Path, Argument(help="Of images, which are paired as `score` pairs them.")],
     out: Annotated[Path, Option(help="A new or empty folder.")],
-    prompts: Prompts = "geneval",
-    per_prompt: PerPrompt = 1,
+    prompts: Annotated[
+        str | None,
+        Option(help="A file or a set's name. Default: the folder's own records, or else geneval."),
+    ] = None,
+    per_prompt: PerPrompt = None,
+    pair_by: PairBy = None,
+    column: Column = None,
 ) -> None:
     """Copy images into the layout that GenEval's official evaluator reads."""
     with plain_messages(models=False):
         from oracle_repro.images import read_images
         from oracle_repro.metrics import geneval_export
-        from oracle_repro.prompts.pairing import pair_up
-        from oracle_repro.prompts.registry import load_prompts
+        from oracle_repro.prompts.pairing.rules import has_own_records, pair_folders
 
-        pairing = pair_up(folder, load_prompts(prompts), per_prompt)
+        if prompts is None and not has_own_records(folder, column):
+            prompts = "geneval"
+        (pairing,) = pair_folders([folder], prompts, per_prompt, pair_by, column)
+        for line in pairing.describe():
+            say(line)
         images = progress_bar(read_images(pairing.files), len(pairing.files), "Copying")
         geneval_export.export_geneval(images, pairing.prompts, out)
         typer.echo(out)

@@ -7,32 +7,21 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from rich.console import Console
 from typer import Argument, Option
 
 from oracle_repro.cli.common import (
+    Column,
     Device,
+    Format,
     Json,
+    chosen_format,
     plain_messages,
     quiet_libraries,
     say,
+    show,
     terminal_display,
 )
-from oracle_repro.errors import InputError, check_integer, choose
-
-FORMATS = dict.fromkeys(["terminal", "json", "csv", "markdown", "latex"])
-
-
-def show(form: str, plan: Any, page: Any, data: Any, records: Any) -> None:
-    from oracle_repro.output import formats
-    from oracle_repro.output.data import as_csv
-
-    if form == "terminal":
-        formats.print_page(page, Console())
-    elif form == "json":
-        print(json.dumps(data, indent=1))
-    else:  # not `echo`, which would cut whatever looks like a colour code out of a prompt
-        print(as_csv(plan, records) if form == "csv" else getattr(formats, form)(page), end="")
+from oracle_repro.errors import InputError, check_integer
 
 
 def inspect(request: Any, scope: Any, form: str) -> None:
@@ -61,6 +50,7 @@ def table(
     mini: Annotated[bool, Option("--mini", help="Use the miniature models: no GPU.")] = False,
     model: Annotated[list[str] | None, Option(help="Only this model of the table.")] = None,
     prompts: Annotated[list[str] | None, Option(help="This prompt set or file instead.")] = None,
+    column: Column = None,
     method: Annotated[list[str] | None, Option(help="Only this row, and Gaussian noise.")] = None,
     metric: Annotated[list[str] | None, Option(help="Only this metric of the table.")] = None,
     reading: Annotated[str, Option(help="Of Oracle: paper or released.")] = "paper",
@@ -80,7 +70,7 @@ def table(
         Option(help="The side of the check's images. Default: the model's; on a CPU, 128."),
     ] = None,
     samples: Annotated[bool, Option("--samples", help="List each image's scores.")] = False,
-    form: Annotated[str, Option("--format", help=", ".join(FORMATS) + ".")] = "terminal",
+    form: Format = "terminal",
     json_output: Json = False,
     device: Device = None,
     dtype: Annotated[str | None, Option(help="Of the models. Default: the table's.")] = None,
@@ -97,10 +87,7 @@ def table(
         from oracle_repro.paper.selection import Options
         from oracle_repro.reproduce import Display, check_complete, run_table
 
-        choose("format", form, FORMATS)
-        if json_output and form not in ("terminal", "json"):
-            raise InputError("Give either --json or --format, not both.")
-        form = "json" if json_output else form
+        form = chosen_format(form, json_output)
         modes = {"--dry-run": dry_run, "--fetch": fetch, "--check": check}
         if len(chosen := [name for name, given in modes.items() if given]) > 1:
             raise InputError(f"Give either {chosen[0]} or {chosen[1]}, not both.")
@@ -123,7 +110,7 @@ def table(
             plan, ahead = rehearsal.dry_run(*request)
             rows = [asdict(row) for row in ahead.rows]
             page, whole = pages.forecast_page(plan, ahead), data.forecast_json(plan, ahead)
-            show(form, plan, page, whole, rows)
+            show(form, page, whole, data.of_table(plan, rows))
         elif fetch or check:
             inspect(request, Scope(True, random_weights, size) if check else None, form)
         else:
@@ -135,5 +122,5 @@ def table(
             else:
                 rows = data.cell_records(result)
                 page, whole = pages.result_page(result), data.result_json(result)
-            show(form, plan, page, whole, rows)
+            show(form, page, whole, data.of_table(plan, rows))
             check_complete(result)

@@ -77,9 +77,9 @@ class Column:
         """For each category that this column averages over, which prompts are in it."""
         if not isinstance(self.metric, Accuracy):
             return [np.full(len(self.arm.prompts), True)]
-        tags = np.array([self.metric.spec(prompt)["tag"] for prompt in self.arm.prompts])
-        wanted = (tag for tag in dict.fromkeys(tags) if self.name in (tag, OVERALL, self.source))
-        return [tags == tag for tag in wanted]
+        every, found = np.arange(len(self.arm.prompts)), self.metric.categories(self.arm.prompts)
+        wanted = (tag for tag in found if self.name in (tag, OVERALL, self.source))
+        return [np.isin(every, found[tag]) for tag in wanted]
 
     def compare(self, own: Scores, base: Scores, kind: str) -> Estimate:
         if kind == RATIO:
@@ -101,7 +101,7 @@ class Column:
         if (key := prompts.tobytes()) not in self._jackknives and (metric := self.metric):
             order = np.argsort(seeds_for(self.arm.prompts, 0))  # whatever order they came in
             features = self.rows[order][prompts[order]]
-            values = leave_out(lambda part: metric.summarise(part, ()), features)
+            values = leave_out(lambda part: metric.summarise(part, ()), list(features))
             self._jackknives[key] = self.scale * values
         return self._jackknives[key]
 

@@ -116,7 +116,12 @@ class Arm:
         if (gauge := self.plan.gauges.get(name)) and gauge.of_change:
             samples = [sample for sample in samples if sample.record["moved"]]
         scores = self.scores(name)
-        return [sample for sample in samples if scores.get(sample.id, hopeful) is None]
+        absent = [sample for sample in samples if scores.get(sample.id, hopeful) is None]
+        return [sample for sample in absent if self.plan.can_score(name, sample.prompt)]
+
+    def due(self, name: str) -> int:
+        """How many of its samples a metric or a gauge can score."""
+        return self.seeds * sum(self.plan.can_score(name, prompt) for prompt in self.prompts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,11 +162,18 @@ class Plan:
             found[metric.name] = fields, fingerprint(type(metric), sources=metric.sources)
         return found
 
-    def unfit(self, what: str, metrics: Iterable[Metric], prompt_set: str) -> bool:
-        prompts = self.experiment.prompts[prompt_set] * min(self.experiment.seeds, 2)
+    @cached_property
+    def idle_metrics(self) -> dict[str, Metric]:
+        """These only answer questions, and so never load a network."""
+        return {name: self.metric(name) for name in self.experiment.metric_classes}
+
+    def can_score(self, name: str, prompt: Prompt) -> bool:
+        return name in self.gauges or not self.idle_metrics[name].fault(prompt)
+
+    def unfit(self, what: str, metrics: Iterable[Metric], prompts: list[Prompt]) -> bool:
         try:
             for metric in metrics:
-                metric.check(prompts)
+                metric.check(prompts * min(self.experiment.seeds, 2))
         except InputError as error:
             self.faults[f"Not run: the {what}. {error}"] = error
             return True
@@ -171,7 +183,13 @@ class Plan:
     def arms(self) -> list[Arm]:
         experiment, kinds, arms = self.experiment, self.experiment.metric_classes, []
         for (model, setup), prompts in product(experiment.models.items(), experiment.prompts):
-            metrics = [m for m in kinds if not self.unfit(f"metric {m}", [self.metric(m)], prompts)]
+            # A column can do without the prompts that its metric cannot read. A method cannot.
+            every = experiment.prompts[prompts]
+            metrics = [
+                name
+                for name, metric in self.idle_metrics.items()
+                if not self.unfit(f"metric {name}", [metric], metric.readable(every))
+            ]
             if kinds and not metrics:
                 raise list(self.faults.values())[-1]
             traits = find_model(model).traits
@@ -179,14 +197,16 @@ class Plan:
             filled = setup.model_copy(update={k: getattr(traits, k) for k, v in setup if v is None})
             for name, row in experiment.rows.items():
                 method = row.on(model).on(traits)
-                if not self.unfit(f"method {name}", method.scorers, prompts):
+                if not self.unfit(f"method {name}", method.scorers, every):
                     arms.append(Arm(self, model, prompts, name, traits, filled, method, metrics))
         return arms
 
     @property
     def left_out(self) -> list[str]:
-        """Why a row or a column cannot be run."""
-        return list(self.faults) if self.arms else []
+        """Why a row or a column cannot be run, or a column not on every prompt."""
+        used = {(name, arm.prompt_set): arm.prompts for arm in self.arms for name in arm.metrics}
+        omissions = (self.idle_metrics[name].omission(own) for (name, _), own in used.items())
+        return [*self.faults, *filter(None, omissions)]
 
     @property
     def metrics(self) -> list[str]:

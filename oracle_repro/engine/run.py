@@ -38,8 +38,11 @@ class Result:
         given_up = {where for where, tried in losses if not tried}
         found = []
         for arm in self.arms:
-            images, names = arm.size - lost[*arm.name, None], (*arm.metrics, *self.plan.gauges)
-            for what, due in [(None, arm.size), *((name, images) for name in names)]:
+            undrawn, names = lost[*arm.name, None], (*arm.metrics, *self.plan.gauges)
+            for what, due in [
+                (None, arm.size),
+                *((name, arm.due(name) - undrawn) for name in names),
+            ]:
                 if lost[*arm.name, what] >= due > 0 or (*arm.name, what) in given_up:
                     found.append((arm, what))
         return found

@@ -24,7 +24,7 @@ def by_metric(metric: Metric, arm: Arm, samples: list[Stored]) -> tuple[Rows, Re
 def score_batch(name: str, compute: Compute, arm: Arm, batch: list[Sample]) -> None:
     """The whole batch is computed, and only what is absent is written."""
     arm.shelf.logs.catch_up()
-    found = arm.stored(batch)
+    found = [sample for sample in arm.stored(batch) if arm.plan.can_score(name, sample.prompt)]
     if absent := {sample.id for sample in arm.unscored(name, found)}:
         rows, about = compute(arm, found)
         new = {

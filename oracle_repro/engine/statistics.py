@@ -54,6 +54,15 @@ def estimate(strata: Sequence[Scores], bounds: tuple[float, float] | None = None
     return Estimate(value, (low, high), n)
 
 
+def weighted(means: Scores, sizes: Scores) -> Scores:
+    """For prompts with unequal numbers of images: a value for each prompt, such that the values'
+    mean is that of all the images, and their spread gives its error (a ratio, linearised)."""
+    if np.ptp(sizes) == 0:
+        return means
+    centre = np.average(means, weights=sizes)
+    return np.asarray(centre + sizes / sizes.mean() * (means - centre))
+
+
 def resample(values: Scores, rng: np.random.Generator) -> Scores:
     """In parts, so that memory does not grow with the number of prompts."""
     parts = np.array_split(
@@ -68,16 +77,16 @@ def around(value: float, error: float, freedom: int, n: int) -> Estimate:
     return Estimate(value, (value - reach, value + reach) if freedom else None, n)
 
 
-def leave_out(statistic: Callable[[Scores], float], features: Scores) -> Scores:
+def leave_out(statistic: Callable[[Scores], float], features: Sequence[Scores]) -> Scores:
     """A statistic of the whole set, and then of the set less each group of prompts in turn.
 
-    `features` is (prompts, seeds, width). Resampling would not do for Vendi or FID: it repeats
-    images, which makes every resample look less diverse than the set.
+    `features` has (images, width) for each prompt. Resampling would not do for Vendi or FID: it
+    repeats images, which makes every resample look less diverse than the set.
     """
     # The groups are of one size, since a set's size alone moves these metrics.
     size = group_size(len(features))
     starts = range(0, len(features) - size + 1, size) if len(features) > 2 else ()
-    parts = (np.delete(features, np.s_[start : start + size], axis=0) for start in starts)
+    parts = ([*features[:start], *features[start + size :]] for start in starts)
     return np.array([statistic(np.concatenate(part)) for part in chain([features], parts)])
 
 

@@ -42,7 +42,7 @@ class Gaps:
 
 def whole_gaps(plan: Plan) -> list[Gaps]:
     """Those of an empty store."""
-    return [Gaps(arm, arm.size, Counter(dict.fromkeys(arm.metrics, arm.size))) for arm in plan.arms]
+    return [Gaps(arm, arm.size, Counter({n: arm.due(n) for n in arm.metrics})) for arm in plan.arms]
 
 
 def gaps_of(arm: Arm) -> Gaps:
@@ -51,7 +51,8 @@ def gaps_of(arm: Arm) -> Gaps:
     for name in (*arm.metrics, *arm.plan.gauges):
         unscored = arm.unscored(name, found)
         gaps.audits.update(name for _ in arm.scores(name).doubts(s.id for s in unscored))
-        gaps.scores[name] = gaps.images + len(lacking := arm.unscored(name, unscored, hopeful=True))
+        lacking = arm.unscored(name, unscored, hopeful=True)
+        gaps.scores[name] = min(gaps.images + len(lacking), arm.due(name))
         if lacking:  # a log keeps its damage for good, so it is named only while that matters
             arm.plan.store.damaged |= arm.shelf.logs.damaged
     return gaps

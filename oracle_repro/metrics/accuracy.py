@@ -1,7 +1,7 @@
 """The share of images that meet GenEval's rules, whatever finds the objects in them."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from oracle_repro.images import Detection
 from oracle_repro.metrics.base import Metric, Rows
 from oracle_repro.metrics.geneval import THRESHOLD, is_correct
 from oracle_repro.prompts.prompt import Prompt
-from oracle_repro.prompts.spec import Spec
+from oracle_repro.prompts.spec import CATEGORIES, Spec
 
 FEWEST_WITH_OBJECTS = 0.2  # the share of images; a working detector finds something in nearly all
 
@@ -22,7 +22,7 @@ FEWEST_WITH_OBJECTS = 0.2  # the share of images; a working detector finds somet
 class Accuracy(Metric):
     """An image's row is whether it is correct, then how many objects were found in it."""
 
-    unit, scale = "per cent of images", 100.0
+    unit, scale = "per cent right, as the mean of its categories", 100.0
     classes: ClassVar[Sequence[str]]
     colors: ClassVar[Sequence[str]]
 
@@ -37,16 +37,26 @@ class Accuracy(Metric):
             )
         return prompt.spec
 
-    def check(self, prompts: Sequence[Prompt], sizes: Iterable[tuple[int, int]] = ()) -> None:
-        super().check(prompts, sizes)
-        for prompt in prompts:
-            for wanted in self.spec(prompt)["include"]:
-                for key, known in [("class", self.classes), ("color", self.colors)]:
-                    if key in wanted and wanted[key] not in known:
-                        raise InputError(
-                            f"{self.name} does not know the {key} {wanted[key]!r} that "
-                            f"{prompt.text!r} asks for; it knows {', '.join(known)}."
-                        )
+    def fault(self, prompt: Prompt) -> str | None:
+        try:
+            spec = self.spec(prompt)
+        except InputError as error:
+            return str(error)
+        for wanted in spec["include"]:
+            for key, known in [("class", self.classes), ("color", self.colors)]:
+                if key in wanted and wanted[key] not in known:
+                    return (
+                        f"{self.name} does not know the {key} {wanted[key]!r} that "
+                        f"{prompt.text!r} asks for; it knows {', '.join(known)}."
+                    )
+        return None
+
+    def categories(self, prompts: Sequence[Prompt]) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {tag: [] for tag in CATEGORIES}
+        for place, prompt in enumerate(prompts):
+            if not self.fault(prompt):
+                found[self.spec(prompt)["tag"]].append(place)
+        return {tag: places for tag, places in found.items() if places}
 
     def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
         rows = []
@@ -66,5 +76,4 @@ class Accuracy(Metric):
     def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
         """GenEval's overall score: the unweighted mean of the categories."""
         self.warn_if_blind(rows)
-        tags = np.array([self.spec(prompt)["tag"] for prompt in prompts])
-        return float(np.mean([rows[tags == tag, 0].mean() for tag in np.unique(tags)]))
+        return float(np.mean([rows[own, 0].mean() for own in self.categories(prompts).values()]))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from oracle_repro.downloads.fetch import fetch_all
 from oracle_repro.downloads.sources import SOURCES
-from oracle_repro.errors import InputError, explain_out_of_memory, require
+from oracle_repro.errors import InputError, PromptWarning, explain_out_of_memory, require, warn
 from oracle_repro.images import as_rgb
 from oracle_repro.metrics.pixels import centre_square, centre_square_pixels, normalise
 from oracle_repro.metrics.random_weights import weights_are_random
@@ -24,6 +24,7 @@ Rows = NDArray[np.float64]  # (images, what the metric keeps of each): a raw sco
 
 BATCH_IMAGES = 16
 BATCH_PIXELS = 16 * 1024**2
+ROUNDING = 1e-3  # by which a pixel may pass 0 or 1
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,11 @@ class Score:
     unit: str  # of the printed value
     checkpoints: list[str]
     version: int
-    n: int
-    per_image: list[float] | None  # raw; None for a metric of the whole set
+    n: int  # the images that were scored
+    # On the scale of `value`, with None for an image whose prompt the metric cannot read. A metric
+    # of the whole set has None in place of the list.
+    per_image: list[float | None] | None
+    categories: dict[str, dict[str, float]]  # the `value` and `n` of each, if `value` is their mean
 
     @property
     def value(self) -> float:
@@ -90,10 +94,31 @@ class Metric(ABC):
     def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
         return float(rows[:, 0].mean())
 
+    def categories(self, prompts: Sequence[Prompt]) -> dict[str, list[int]]:
+        """For a value that is the mean of some categories: the places of each one's prompts."""
+        return {}
+
+    def fault(self, prompt: Prompt) -> str | None:
+        """Why no image of this prompt can be scored, if that is so. The others still are."""
+        return None
+
+    def readable(self, prompts: Sequence[Prompt]) -> list[Prompt]:
+        """Those without a fault. If there is none, all of them, for `check` to refuse."""
+        return [prompt for prompt in prompts if not self.fault(prompt)] or list(prompts)
+
+    def omission(self, prompts: Sequence[Prompt]) -> str | None:
+        """A sentence on the prompts that it cannot read."""
+        faults = {prompt.text: self.fault(prompt) for prompt in prompts}
+        if not (found := list(filter(None, faults.values()))):
+            return None
+        return f"{self.label} leaves out {len(found):,} of the {len(faults):,} prompts. {found[0]}"
+
     def check(self, prompts: Sequence[Prompt], sizes: Iterable[tuple[int, int]] = ()) -> None:
         """Refuse, before anything is loaded, images and prompts that the metric cannot score."""
         if len(prompts) < (fewest := 1 if self.per_image else 2):
             raise InputError(f"{self.name} needs {fewest} or more images.")
+        if fault := next(filter(None, map(self.fault, prompts)), None):
+            raise InputError(fault)
 
     def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
         """The sources that scoring these prompts would download."""
@@ -119,7 +144,7 @@ class Metric(ABC):
 
     def warm_up(self, image: Image, prompts: Sequence[Prompt]) -> None:
         """Load and run every network that scoring these prompts could call."""
-        self.measure([image], prompts[:1])
+        self.measure([image], self.readable(prompts)[:1])
 
     def measure(self, images: Iterable[Image], prompts: Sequence[Prompt]) -> Rows:
         """The row of each image. Only one batch of the images is held at a time."""
@@ -147,19 +172,37 @@ class Metric(ABC):
         if not all(isinstance(prompt, str | Prompt) for prompt in prompts):
             raise InputError("Each prompt must be a text, or come from load_prompts.")
         full = [Prompt(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
-        self.check(full)
-        self.prepare(full)
-        rows = self.measure(images, full)
+        self.check(kept := self.readable(full))
+        self.prepare(kept)
+        if omission := self.omission(full):
+            warn(omission, PromptWarning)
+            if len(images := list(images)) != len(full):
+                raise InputError(f"There are {len(images)} images for {len(full)} prompts.")
+            images = [image for image, p in zip(images, full, strict=True) if not self.fault(p)]
+        rows = self.measure(images, kept)
+        return self.conclude(rows, full, self.scale)
+
+    def conclude(
+        self, rows: Rows, prompts: Sequence[Prompt], scale: float, raw: float | None = None
+    ) -> Score:
+        """From the rows of the readable prompts. `raw` is their summary, if that is known."""
+        kept, values = self.readable(prompts), scale * rows[:, 0]
+        each = iter(values.tolist())
+        per_image = [None if self.fault(prompt) else next(each) for prompt in prompts]
         return Score(
             metric=self.name,
             label=self.label,
-            raw=self.summarise(rows, full),
-            scale=self.scale,
+            raw=self.summarise(rows, kept) if raw is None else raw,
+            scale=scale,
             unit=self.unit,
             checkpoints=self.checkpoints(),
             version=self.version,
             n=len(rows),
-            per_image=rows[:, 0].tolist() if self.per_image else None,
+            per_image=per_image if self.per_image else None,
+            categories={
+                name: {"value": float(values[places].mean()), "n": len(places)}
+                for name, places in self.categories(kept).items()
+            },
         )
 
 
@@ -191,9 +234,25 @@ class Reward(Metric):
         return self.forward(self.stack(images), [prompt.text for prompt in prompts])
 
     def reward(self, pixels: Tensor, texts: list[str]) -> Tensor:
-        """Each image's raw score, with a gradient for `pixels`."""
+        """Each image's raw score, with a gradient for `pixels`, which run from 0 to 1."""
+        check_pixels(pixels, texts)
         inputs = self.preprocess_pixels(pixels).to(self.device)
         return through(lambda x: self.forward(x, texts), inputs, self.dtype).to(pixels)
+
+
+def check_pixels(pixels: Tensor, texts: list[str]) -> None:
+    is_batch = torch.is_tensor(pixels) and pixels.is_floating_point() and pixels.ndim == 4
+    if not (is_batch and pixels.shape[1] == 3 and pixels.numel()):
+        raise InputError("The pixels must be a tensor of floats, as (batch, 3, height, width).")
+    if isinstance(texts, str) or len(texts) != len(pixels):
+        raise InputError(f"Give a list with one text for each of the {len(pixels)} images.")
+    # A NaN passes, for the caller to find in the result and retry in a wider precision.
+    low, high = map(float, pixels.detach().aminmax())
+    if low < -ROUNDING or high > 1 + ROUNDING:
+        raise InputError(
+            f"The pixels run from {low:.3g} to {high:.3g}, but must lie between 0 and 1. For a "
+            "VAE's output, pass (x / 2 + 0.5).clamp(0, 1); for bytes, x / 255."
+        )
 
 
 def batches(images: Iterable[Image]) -> Iterator[list[Image]]:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL.Image import Image
 
 from oracle_repro.errors import InputError
-from oracle_repro.images import check_images, image_files, read_images
+from oracle_repro.images import image_files, read_images
 from oracle_repro.metrics.base import Metric, Rows
 from oracle_repro.prompts.prompt import Prompt
 
@@ -66,10 +66,6 @@ class Frechet(Metric):
             return [*self.networks(), f"reference {self.default_reference_name()}"]
         images = f"{len(self.reference_files())} images in {self.reference_folder.resolve()}"
         return [*self.networks(), f"reference {images}"]
-
-    def check(self, prompts: Sequence[Prompt], sizes: Iterable[tuple[int, int]] = ()) -> None:
-        super().check(prompts, sizes)
-        check_images(self.reference_files())
 
     def fit(self, images: Iterable[Image], count: int) -> Gaussian:
         return Gaussian.fit(self.measure(images, [Prompt("")] * count))

@@ -67,7 +67,8 @@ class GenEval(Accuracy):
         return ColorNamer(self.device, self.dtype)
 
     def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
-        colored = any("color" in wanted for p in prompts for wanted in self.spec(p)["include"])
+        specs = (prompt.spec for prompt in prompts if prompt.spec)
+        colored = any("color" in wanted for spec in specs for wanted in spec["include"])
         return self.sources if colored else self.sources[:1]
 
     def warm_up(self, image: Image, prompts: Sequence[Prompt]) -> None:

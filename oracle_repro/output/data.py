@@ -93,24 +93,32 @@ def columns_of(records: Records) -> list[str]:
     return list(dict.fromkeys(name for record in records for name in record))
 
 
-def samples_page(plan: TablePlan, records: Records) -> Page:
+def records_grid(title: str, records: Records, hidden: list[str], labels: int) -> Grid:
     def text(value: Any) -> str:
-        return f"{value:.3f}" if isinstance(value, float) else str(value)
+        return f"{value:.3f}" if isinstance(value, float) else "" if value is None else str(value)
 
-    names = [name for name in columns_of(records) if name != "image"]
-    rows = [[text(record.get(name, "")) for name in names] for record in records]
+    names = [name for name in columns_of(records) if name not in hidden]
+    return Grid(title, names, [[text(row.get(name)) for name in names] for row in records], labels)
+
+
+def samples_page(plan: TablePlan, records: Records) -> Page:
     note = [MINIATURE_NOTE] if plan.scale == MINI else []
-    return [heading(plan), Grid("Samples", names, rows, labels=4), *note]
+    return [heading(plan), records_grid("Samples", records, ["image"], labels=4), *note]
 
 
-def as_csv(plan: TablePlan, records: Records) -> str:
+def of_table(plan: TablePlan, records: Records) -> Records:
+    """Each with the table that it is from, as a CSV file has no other place for that."""
+    shared = {key: value for key, value in about(plan).items() if key != "note"}
+    return [shared | record for record in records]
+
+
+def as_csv(records: Records) -> str:
     def inert(value: Any) -> Any:
         """A spreadsheet would run a text that starts as a formula does."""
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return "'" + value if is_formula else value
 
-    shared = {key: value for key, value in about(plan).items() if key != "note"}
-    writer = csv.DictWriter(text := io.StringIO(), [*shared, *columns_of(records)])
+    writer = csv.DictWriter(text := io.StringIO(), columns_of(records))
     writer.writeheader()
-    writer.writerows(shared | {k: inert(v) for k, v in record.items()} for record in records)
+    writer.writerows({k: inert(v) for k, v in record.items()} for record in records)
     return text.getvalue()

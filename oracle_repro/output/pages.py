@@ -119,7 +119,7 @@ def gains(plan: TablePlan, title: str, cells: list[Judged]) -> Grid:
 
 def work_done(result: Result) -> Iterator[str]:
     work, arms, damaged = result.work, result.arms, sorted(result.plan.store.damaged)
-    images, scores = sum(a.size for a in arms), sum(a.size * len(a.metrics) for a in arms)
+    images, scores = sum(a.size for a in arms), sum(a.due(n) for a in arms for n in a.metrics)
     made = f"{work.images:,} of {images:,} images and {work.scores:,} of {scores:,} scores"
     yield f"{'Tried to make' if work.losses else 'Made'} {made}; the rest were in the store."
     yield from (f"Damaged, and so not used: {path}" for path in damaged[:10])
@@ -173,6 +173,8 @@ def notes(result: TableResult) -> Iterator[str]:
     yield 'A gain is paired with Gaussian noise; "unclear" means that its interval includes zero.'
     if any(cell.optimised for cell in result.cells):
         yield "† The method optimised this metric or a close relative, so it is no fair test."
+    for name in (name for name in ("judge", "geneval") if name in plan.own.columns):
+        yield f"{LABELS[name]} is the {METRICS[name].unit}."
     if "geneval" in plan.own.columns.values():
         yield "GenEval is approximate here: its rules are exact, but its detector is a twin."
     if plan.options.reading != "paper":

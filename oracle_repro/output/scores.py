@@ -1,41 +1,127 @@
-"""The scores of a user's folder, for a terminal or as JSON."""
+"""The scores of users' folders: as a page, as JSON, and as records for CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from rich import box
-from rich.console import Group
-from rich.table import Table
-from rich.text import Text
-
+from oracle_repro.engine.columns import GAIN, LEVEL
+from oracle_repro.engine.folders.cells import FolderCell
+from oracle_repro.engine.folders.run import Comparison
+from oracle_repro.images import BACKGROUND
 from oracle_repro.metrics.base import Score
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.models.traits import MINIATURE_NOTE
-from oracle_repro.prompts.pairing import Pairing
+from oracle_repro.output.data import Records, records_grid
+from oracle_repro.output.pages import LABELS, Grid, Page
+from oracle_repro.prompts.pairing.listing import counted
 
 
-def note_on(scores: Sequence[Score]) -> str | None:
-    ours = (METRICS[score.metric] for score in scores if score.metric in METRICS)
+def metrics_of(result: Comparison) -> dict[str, Score]:
+    return {score.metric: score for score in result.scores[result.pairings[0].folder]}
+
+
+def miniature_note(result: Comparison) -> str | None:
+    ours = (METRICS[name] for name in metrics_of(result) if name in METRICS)
     return MINIATURE_NOTE if any(metric.miniature for metric in ours) else None
 
 
-def as_json(pairing: Pairing, scores: Sequence[Score]) -> dict[str, Any]:
-    pairs = zip(pairing.files, pairing.prompts, strict=True)
+def numbers(cell: FolderCell) -> list[str]:
+    form = "+z.3f" if cell.kind == GAIN else "z.3f"
+    ends = " to ".join(f"{end:{form}}" for end in cell.interval) if cell.interval else "none"
+    return [f"{cell.value:{form}}", ends, f"{cell.n:,}"]
+
+
+def grid_of(result: Comparison, title: str, cells: list[FolderCell]) -> Grid:
+    def name(cell: FolderCell) -> str:
+        if cell.category:
+            return f"  {LABELS[cell.category]}"
+        return f"  group {cell.group}" if cell.group else metrics_of(result)[cell.metric].label
+
+    if cells and cells[0].kind == GAIN:
+        header = ["Metric", "Difference", "95% interval", "Pairs", "Finding"]
+        return Grid(title, header, [[name(c), *numbers(c), c.finding or ""] for c in cells])
+    header = ["Metric", "Value", "95% interval", "Images"]
+    return Grid(title, header, [[name(cell), *numbers(cell)] for cell in cells])
+
+
+def notes(result: Comparison) -> Iterator[str]:
+    yield from (f"{x.label}: {x.unit}." for x in metrics_of(result).values() if x.unit)
+    yield from result.left_out
+    if result.pairings[1:]:
+        yield 'A difference is paired by prompt; "unclear" means that its interval includes zero.'
+    if any(cell.interval is None for cell in result.cells):
+        yield 'Where an interval is "none", there are too few prompts for one.'
+    if result.transparent:
+        yield (
+            f"{counted(result.transparent, 'image')} can have transparent pixels, which are "
+            f"scored as if on {BACKGROUND}."
+        )
+    yield from filter(None, [miniature_note(result)])
+
+
+def scores_page(result: Comparison) -> Page:
+    first, *others = folders = [str(pairing.folder) for pairing in result.pairings]
+    titles = {(LEVEL, folder): folder for folder in folders}
+    titles |= {(GAIN, folder): f"{folder} minus {first}" for folder in others}
+    grids = (
+        grid_of(result, title, [cell for cell in result.cells if (cell.kind, cell.folder) == key])
+        for key, title in titles.items()
+    )
+    pairings = (line for pairing in result.pairings for line in pairing.describe())
+    heading = f"Scores of {', '.join(folders)}"
+    return [heading, *pairings, *(grid for grid in grids if grid.rows), *notes(result)]
+
+
+def image_records(result: Comparison, scored: bool = True) -> Records:
+    records = []
+    for pairing in result.pairings:
+        scores = result.scores[pairing.folder] if scored else []
+        for place, (file, prompt) in enumerate(zip(pairing.files, pairing.prompts, strict=True)):
+            about = {"folder": str(pairing.folder), "file": str(file), "prompt": prompt.text}
+            # A metric of the user's own may be called "file", and must not replace that column.
+            record: dict[str, Any] = about | {"id": prompt.id, "group": prompt.group}
+            for score in (score for score in scores if score.per_image):
+                name = score.metric + " score" * (score.metric in record)
+                record[name] = (score.per_image or [])[place]
+            records.append(record)
+    return records
+
+
+def images_page(result: Comparison) -> Page:
+    records = image_records(result)
+    unused = [name for name in ("id", "group") if not any(record[name] for record in records)]
+    grid = records_grid("Each image", records, ["folder", *unused], labels=4 - len(unused))
+    pairings = (line for pairing in result.pairings for line in pairing.describe())
+    return ["Scores of each image", *pairings, grid, *filter(None, [miniature_note(result)])]
+
+
+def score_records(result: Comparison) -> Records:
+    records, units = [], {name: score.unit for name, score in metrics_of(result).items()}
+    for fields in map(asdict, result.cells):
+        low, high = fields.pop("interval") or (None, None)
+        records.append(fields | {"low": low, "high": high, "unit": units[fields["metric"]]})
+    return records
+
+
+def scores_json(result: Comparison) -> dict[str, Any]:
+    wholes = (c for c in result.cells if c.kind == LEVEL and not (c.category or c.group))
+    intervals = {(cell.folder, cell.metric): cell.interval for cell in wholes}
     return {
-        "note": note_on(scores),
-        "pairing": pairing.rule,
-        "images": [{"file": str(file), "prompt": prompt.text} for file, prompt in pairs],
-        "scores": [{"value": score.value} | asdict(score) for score in scores],
+        "note": miniature_note(result),
+        "pairing": "; ".join(dict.fromkeys(pairing.rule for pairing in result.pairings)),
+        "folders": [
+            {"folder": str(each.folder), "pairing": each.rule, "left_out": each.left_out}
+            for each in result.pairings
+        ],
+        "cells": [asdict(cell) for cell in result.cells if cell.kind == LEVEL],
+        "gains": [asdict(cell) for cell in result.cells if cell.kind == GAIN],
+        "left_out": result.left_out,
+        "made": {"scores": result.made},
+        "images": image_records(result, scored=False),
+        "scores": [
+            {"folder": str(folder), "value": x.value, "interval": intervals[str(folder), x.metric]}
+            | vars(x)
+            for folder, scores in result.scores.items()
+            for x in scores
+        ],
     }
-
-
-def as_terminal(pairing: Pairing, scores: Sequence[Score]) -> Group:
-    grid = Table("Metric", "Value", "Scale", box=box.SIMPLE_HEAD, pad_edge=False)
-    grid.columns[1].justify = "right"
-    for score in scores:
-        grid.add_row(score.label, f"{score.value:.3f}", score.unit)
-    ends = dict.fromkeys([0, len(pairing.files) - 1])
-    lines = [f"{len(pairing.files)} images, paired with prompts {pairing.rule}:"]
-    lines += [f"  {str(pairing.files[i])!r}: {pairing.prompts[i].text!r}" for i in ends]
-    return Group(*map(Text, lines), grid, Text(note_on(scores) or "--json names the checkpoints."))

@@ -18,7 +18,7 @@ from oracle_repro.errors import InputError
 from oracle_repro.models.catalogue import MODELS, find_model
 from oracle_repro.paper.definitions import Table
 from oracle_repro.paper.selection import Options, TablePlan, plan_table, select, table_device
-from oracle_repro.prompts.registry import PROMPT_SETS, load_prompts
+from oracle_repro.prompts.registry import PROMPT_SETS
 
 CPU = torch.device("cpu")
 
@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
 def dry_run(table: Table, scale: str, options: Options) -> tuple[TablePlan, Forecast]:
     names = select(table, scale, options).prompts
     absent = [name for name in names if name in PROMPT_SETS and not PROMPT_SETS[name].is_here()]
-    sets = {name: blanks(name) if name in absent else load_prompts(name) for name in names}
+    sets = {name: blanks(name) if name in absent else options.read(name) for name in names}
     plan = plan_table(table, scale, options, CPU, sets.__getitem__)
     ahead = forecast(plan, find_gaps(plan))
     files = {(source := PROMPT_SETS[name].source): SOURCES[source].megabytes for name in absent}
@@ -34,7 +34,7 @@ def dry_run(table: Table, scale: str, options: Options) -> tuple[TablePlan, Fore
 
 
 def fetch_table(table: Table, scale: str, options: Options, checklist: Checklist) -> None:
-    read = partial(prompts_or_blanks, checklist)
+    read = partial(prompts_or_blanks, checklist, options.read)
     fetch_plan(plan_table(table, scale, options, CPU, read), checklist)
 
 
@@ -52,7 +52,7 @@ def check_table(
     try:
         for name in (name for name in models if find_model(name) != MODELS[name]):
             checklist.say(f"Hashing your copy of {name}, which names its results…")
-        read = partial(prompts_or_blanks, checklist)
+        read = partial(prompts_or_blanks, checklist, options.read)
         plan = plan_table(table, scale, options, [*devices, CPU][0], read)
         for note in (*plan.fitted_budgets, *plan.left_out):
             checklist.say(note)

@@ -27,6 +27,7 @@ class Options(Checked):
 
     models: Sequence[str] = ()
     prompts: Sequence[str] = ()  # names or files
+    column: str | None = None  # of those files
     methods: Sequence[str] = ()
     metrics: Sequence[str] = ()
     reading: Annotated[str, one_of("reading", READINGS)] = "paper"
@@ -36,6 +37,13 @@ class Options(Checked):
     batch_size: int | None = Field(default=None, ge=1, le=4096)
     device: str | None = None
     store: Path = DEFAULT_STORE
+
+    def model_post_init(self, _: Any) -> None:
+        if self.column is not None and all(name.lower() in PROMPT_SETS for name in self.prompts):
+            raise InputError("--column is for a file of your own; name one with --prompts.")
+
+    def read(self, name: str) -> list[Prompt]:
+        return load_prompts(name, column=None if name in PROMPT_SETS else self.column)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +122,10 @@ def plan_table(
     scale: str,
     options: Options,
     device: torch.device | None = None,
-    read: Callable[[str], list[Prompt]] = load_prompts,
+    read: Callable[[str], list[Prompt]] | None = None,
 ) -> TablePlan:
     protocol, device = select(table, scale, options), device or table_device(scale, options.device)
-    sets = {name: read(name) for name in protocol.prompts}
+    sets = {name: (read or options.read)(name) for name in protocol.prompts}
     cut = {name: prompts[: options.limit] for name, prompts in sets.items()}
     sizes = {name: len(prompts) for name, prompts in sets.items()}
     experiment, store = protocol.experiment(cut, options.reading), Store(options.store)

@@ -14,7 +14,8 @@ OPENS_JSON = re.compile(
 )
 MARKS = {
     r".*\S *\t.*\S": "has a tab, as in a table without a header; add a header with a column prompt",
-    r"\s*\d+[,;|]\S": "starts with an id, as in a table; add a header such as id,prompt",
+    r"\s*\d+[,;|](?!\d{3}\b)\S": "starts with an id, as in a table; add a header such as id,prompt",
+    r"\s*\|.*\|\s*$": "is a row of a Markdown table; call the prompts' column prompt",
     r"\s*(\d+[.):]|[-*•])\s": "starts with a list's number or bullet; remove those",
     r"\s*([\"']).*\1,\s*$": "is a quoted item of a list; remove the quotation marks and commas",
 }

@@ -1,5 +1,6 @@
 """One prompt of a set."""
 
+import json
 from dataclasses import dataclass
 
 from oracle_repro.prompts.spec import Spec
@@ -12,6 +13,11 @@ class Prompt:
     file_name: str | None = None  # of its image, where the set or the user's file gives one
     id: str | None = None
     group: str | None = None  # such as one of DrawBench's categories
+
+    @property
+    def meaning(self) -> tuple[str, str]:
+        """The same for two copies of a prompt, whatever their ids."""
+        return self.text, json.dumps(self.spec, sort_keys=True) if self.spec else ""
 
     @property
     def category(self) -> str:

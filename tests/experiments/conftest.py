@@ -30,9 +30,9 @@ def world(tmp_path_factory, scorer_files, narrow_npnet):
     for name in NAMES:
         build(name, sample_size=8).save_pretrained(root / name)
     shutil.copytree(narrow_npnet.parent, root / "golden-noise")
-    (coco := root / "coco-images" / "val2017").mkdir(parents=True)
+    (photos := root / "coco-images" / "val2017").mkdir(parents=True)
     for number, image in enumerate(assorted()[:2]):
-        image.save(coco / f"{number}.jpg")
+        image.save(photos / f"{number}.jpg")
     return root
 
 

@@ -28,8 +28,8 @@ def test_best_of_n_keeps_the_noise_of_the_best_image(minis):
         judge.score(sample_images(pipe, TEXTS, range(48), noise.sampling, z), PROMPTS).per_image
         for z in (noise.initial, noise.latents)
     )
-    assert [100 * right for right in after] == pytest.approx([t[-1] for t in noise.traces])
-    assert sum(after) > sum(before) + 4
+    assert after == pytest.approx([t[-1] for t in noise.traces])
+    assert sum(after) > sum(before) + 400
     # A tie keeps the seed's own noise.
     assert all(d["chosen"] == 0 for d, right in zip(noise.details, before, strict=True) if right)
     assert noise.method.optimised() == ("judge",)

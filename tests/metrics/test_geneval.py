@@ -79,8 +79,8 @@ def test_mask2former_and_clip_feed_the_rules(scorers):
     metric = load_metric("geneval", device="cpu")
     assert metric.needs(prompts[:2]) == ("mask2former",)
     found = metric.score([photo("chelsea")] * 12, prompts)
-    assert found.per_image[:2] == [1, 0]
-    assert sum(found.per_image[2:]) == 1  # it has exactly one colour
+    assert found.per_image[:2] == [100, 0]
+    assert sum(found.per_image[2:]) == 100  # it has exactly one colour
     assert found.value == pytest.approx((50 + 10) / 2)  # categories count alike
     assert "approximate" in found.label
 
@@ -108,7 +108,7 @@ def test_a_real_detector_on_real_photographs():
 
     metric.detector = once
     names, prompts, expected = zip(*cases, strict=True)
-    assert metric.score(map(photo, names), prompts).per_image == list(expected)
+    assert metric.score(map(photo, names), prompts).per_image == [100 * x for x in expected]
     with pytest.warns(DetectorWarning, match="only 0 of 1 images"):
         metric.score([Image.new("RGB", (64, 64))], prompts[:1])
 

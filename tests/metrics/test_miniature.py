@@ -69,7 +69,7 @@ def test_saturation_is_hsvs():
     expected = np.mean([colorsys.rgb_to_hsv(*p)[1] for p in np.array(image).reshape(-1, 3) / 255])
     plain = [Image.new("RGB", (4, 4), color) for color in ("black", "red")]
     found = load_metric("saturation").score([image, image.convert("L"), *plain], [""] * 4)
-    assert found.per_image == pytest.approx([expected, 0, 0, 1])
+    assert found.per_image == pytest.approx([100 * expected, 0, 0, 100])
 
 
 @pytest.mark.parametrize(("side", "most"), [(8, 16), (100, 2)])

@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file
 from torchvision.transforms import functional
 
-from oracle_repro import load_metric
+from oracle_repro import InputError, load_metric
 from oracle_repro.metrics import image_reward
 from oracle_repro.metrics.pixels import to_tensor
 from tests.support.photos import TEXTS, assorted
@@ -23,10 +23,14 @@ def score(name):
     return load_metric(name, device="cpu").score(assorted(), TEXTS)
 
 
+def raw(score):
+    return np.divide(score.per_image, score.scale)
+
+
 def assert_scores(found, expected):
     expected = np.asarray(expected, dtype=float).ravel()
     assert np.ptp(expected) > 1e-3
-    np.testing.assert_allclose(found.per_image, expected, atol=2e-6, rtol=1e-5)
+    np.testing.assert_allclose(raw(found), expected, atol=2e-6, rtol=1e-5)
 
 
 def open_clip_embeddings(architecture, state, transform):
@@ -41,7 +45,7 @@ def test_clip_score_and_aesthetics_follow_open_clip(scorers):
     state = load_file(path_of(scorers, "clip-l"))
     images, texts = open_clip_embeddings("ViT-L-14-quickgelu", state, transform)
     assert_scores(clip := score("clip"), (images * texts).sum(1))
-    assert clip.value == pytest.approx(250 * np.mean(clip.per_image))
+    assert (clip.scale, clip.value) == (250, pytest.approx(np.mean(clip.per_image)))
 
     head = torch.load(path_of(scorers, "aesthetics"))
     for index in (0, 2, 4, 6, 7):
@@ -96,7 +100,7 @@ def test_image_reward_reads_the_first_33_tokens_in_both_directions(scorers):
 def test_a_reward_is_the_score_with_a_gradient(scorers, name):
     with torch.inference_mode():  # as a caller may be when the network first loads
         metric = load_metric(name, device="cpu", dtype="float64")
-        scores = metric.score(assorted(), TEXTS).per_image
+        scores = raw(metric.score(assorted(), TEXTS))
     for image, text, expected in zip(assorted(), TEXTS, scores, strict=True):
         assert metric.score([image], [text]).raw == pytest.approx(expected, abs=1e-7)  # any batch
     image, text = assorted()[2], TEXTS[2]
@@ -107,6 +111,21 @@ def test_a_reward_is_the_score_with_a_gradient(scorers, name):
     step = 1e-4 * gradient / gradient.norm()
     rise = metric.reward(pixels + step, [text]) - metric.reward(pixels - step, [text])
     assert rise.item() == pytest.approx(2e-4 * gradient.norm().item(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "texts", "message"),
+    [
+        (torch.full((1, 3, 8, 8), 255.0), ["a"], "from 255 to 255, but must lie between 0 and 1"),
+        (torch.linspace(-1, 1, 192).view(1, 3, 8, 8), ["a"], "from -1 to 1"),
+        (torch.ones(1, 3, 8, 8, dtype=torch.uint8), ["a"], "tensor of floats"),
+        (torch.ones(1, 8, 8, 3), ["a"], "batch, 3, height, width"),
+        (torch.ones(2, 3, 8, 8), ["a"], "one text for each of the 2"),
+    ],
+)
+def test_a_reward_refuses_what_it_would_misread(pixels, texts, message):
+    with pytest.raises(InputError, match=message):
+        load_metric("mini-clip").reward(pixels, texts)
 
 
 def test_vendi_is_vendi_scores_own(scorers, monkeypatch):

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,15 +15,16 @@ from oracle_repro.engine.supplies import Supply, supplies_for
 from oracle_repro.engine.survey import whole_gaps
 from oracle_repro.errors import StoreError
 from oracle_repro.prompts.prompt import Prompt
-from oracle_repro.prompts.registry import load_prompts
 
 
-def prompts_or_blanks(checklist: Checklist, name: str) -> list[Prompt]:
+def prompts_or_blanks(
+    checklist: Checklist, load: Callable[[str], list[Prompt]], name: str
+) -> list[Prompt]:
     """Prompts that cannot be read are a problem, but must not hide the other problems."""
     prompts: list[Prompt] = []
 
     def read() -> str:
-        prompts.extend(load_prompts(name))
+        prompts.extend(load(name))
         return f"{len(prompts):,} read"
 
     return prompts if checklist.attempt(f"prompts {name}", read) else blanks(name)

@@ -136,10 +136,14 @@ class Trials:
         drawn: list[Image] = next((trial.images for trial in self.rows.values()), [blank])
         loading, scoring = Stopwatch(metric.device), Stopwatch(metric.device)
 
+        spare = metric.readable(prompts)[0]
+
         def work(batch: list[Sample]) -> int:
             images = [drawn[i % len(drawn)] for i in range(len(batch))]
             with scoring.timing():
-                metric.measure(images, [sample.prompt for sample in batch])
+                metric.measure(
+                    images, [spare if metric.fault(s.prompt) else s.prompt for s in batch]
+                )
             return len(batch)
 
         with loading.timing():

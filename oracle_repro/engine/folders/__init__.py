@@ -1,0 +1,1 @@
+"""Scores users' own folders of images, and compares them."""
