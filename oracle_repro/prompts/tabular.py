@@ -120,11 +120,18 @@ def title_or_header(lines: list[str], first: Header, second: Header) -> Header:
     return first
 
 
+def has_label(header: Header) -> bool:
+    """Whether it has a column such as `id`, which a row would hardly have as a cell."""
+    return bool(labels(dict.fromkeys(header.names, "x")))
+
+
 def is_data(lines: list[str], header: Header) -> bool:
     """Whether a line with a cell such as "text" is more likely a row of a file without a header."""
     above = [
         split(line, header.delimiter) for line in lines[: header.line - 1] if line.strip(BLANK)
     ]
+    if has_label(header):
+        return False
     # Over several columns a title has fewer cells. Over one, it cannot be told from a prompt.
     filled = sum(bool(name.strip()) for name in header.names)
     if any(sum(bool(cell.strip()) for cell in cells) >= filled for cells in above):
@@ -135,7 +142,7 @@ def is_data(lines: list[str], header: Header) -> bool:
     below = [cells for _, cells in islice(rows(lines, header), HEADER_WITHIN)]
     words = [sum(len(cell.split()) for cell in column) for column in zip(*below, strict=False)]
     # Its column holds labels of a word or two, and another column holds more.
-    return own < len(words) and words[own] < min(2.5 * len(below), max(words))
+    return own < len(words) and 0 < words[own] < min(2.5 * len(below), max(words))
 
 
 def is_markdown(lines: list[str], header: Header) -> bool:
@@ -177,8 +184,7 @@ def is_table(text: str, columns: Columns) -> bool:
         if header.delimiter == "\t" or is_markdown(lines, header):
             return True
         # A prompt such as "logo, text, red" could be a header, but for the names beside "text".
-        others = dict.fromkeys((name for name in header.names if not named([name], columns)), "x")
-        is_plain = bool(labels(others)) or not named(header.names, VALUES)
+        is_plain = has_label(header) or not named(header.names, VALUES)
         is_first = not "".join(lines[: header.line - 1]).strip()
         fits = fills(lines[: header.line + 2 * HEADER_WITHIN], header)
         if is_prose(line, header):

@@ -63,14 +63,13 @@ class Measuring:
         return Cache(self.metric, [*self.items, *(item.folder for item in self.reference[:1])])
 
     def lacking(self) -> list[Item]:
-        """A prompt's images come together, so that a batch has few texts to encode."""
         every = (item for items in (*self.items.values(), self.reference) for item in items)
-        found = {item.key: item for item in every if item.key not in self.cache.rows}
-        return sorted(found.values(), key=lambda item: item.prompt.text)
+        return list({item.key: item for item in every if item.key not in self.cache.rows}.values())
 
     def fill(self, progress: Progress) -> int:
         """Scores what the cache lacks, and returns how many images that was."""
-        lacking = self.lacking()
+        # A prompt's images come together, so that a batch has few texts to encode.
+        lacking = sorted(self.lacking(), key=lambda item: item.prompt.text)
         parts = [lacking[n : n + SAVED_TOGETHER] for n in range(0, len(lacking), SAVED_TOGETHER)]
         for part in parts and progress(parts, len(parts), self.metric.label):
             images = read_images([item.file for item in part])
