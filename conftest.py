@@ -35,6 +35,11 @@ def pytest_addoption(parser):
     group.addoption("--reading", default="paper", help="of Oracle: paper or released")
     group.addoption("--limit", type=int, help="only the first N prompts")
     group.addoption("--seeds", type=int, help="images for each prompt and method")
+    group.addoption("--decide", action="store_true", help="add seeds until the verdict is decided")
+    group.addoption(
+        "--hours", type=float, help="with --decide: start no round that would end later"
+    )
+    group.addoption("--details", action="store_true", help="print every level and gain")
     group.addoption("--store", help="default: outputs/store; for -m mini, a temporary folder")
     group.addoption("--device", help="default: one GPU for each worker, or else the CPU")
     group.addoption("--dtype", help="of the models; default: the table's")

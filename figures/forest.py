@@ -26,7 +26,8 @@ from oracle_repro.paper.definitions import (
     load_table,
     table_numbers,
 )
-from oracle_repro.paper.verdicts import NOT_COMPARABLE, stored_claims
+from oracle_repro.paper.rules import NOT_COMPARABLE
+from oracle_repro.paper.verdicts import stored_claims
 
 MEASURED: dict[str, Any] = {"label": "Measured", "marker": "o", "color": BLUE, "linestyle": ""}
 OPTIMISED = MEASURED | {"label": "Optimised", "marker": "s", "color": GREEN}

@@ -1,7 +1,9 @@
 """Runs a table from start to end. The command line and pytest both come through here."""
 
+import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oracle_repro.engine.check.checklist import Checklist
 from oracle_repro.engine.check.trials import Scope
@@ -9,11 +11,14 @@ from oracle_repro.engine.run import Result, run
 from oracle_repro.engine.work import Work
 from oracle_repro.errors import NothingWorkedError
 from oracle_repro.output import runs
-from oracle_repro.output.pages import Page, result_page, work_done
+from oracle_repro.output.notes import work_done
+from oracle_repro.output.pages import Page
+from oracle_repro.output.tables import result_page
+from oracle_repro.paper.deciding import decide
 from oracle_repro.paper.definitions import PAPER, load_table
 from oracle_repro.paper.rehearsal import check_table
 from oracle_repro.paper.results import TableResult, conclude
-from oracle_repro.paper.selection import Options, plan_table
+from oracle_repro.paper.selection import Options, TablePlan, plan_table
 from oracle_repro.progress import Progress, Say, silently
 
 ADVICE = (
@@ -36,6 +41,7 @@ def run_table(
 ) -> TableResult:
     """Measure a table at the scale "paper" or "mini", making only what the store lacks."""
     table, display = load_table(number), display or Display()
+    until = time.monotonic() + 3600 * (math.inf if options.hours is None else options.hours)
     if scale == PAPER:
         display.will_load()
         plan, _ = check_table(table, scale, options, checklist := Checklist(display.say), Scope())
@@ -49,10 +55,16 @@ def run_table(
             runs.note_result(first, plan)
         display.show([*result_page(first), "The baselines, which are not run yet, start now."])
 
+    def another_round(wider: TablePlan) -> Result:
+        work.losses.clear()  # it tries those samples again
+        return run(wider, work)
+
     runs.note_start(plan)
-    result = conclude(
-        plan, run(plan, Work(display.progress, display.say, display.will_load), answer)
-    )
+    work = Work(display.progress, display.say, display.will_load)
+    result = conclude(plan, run(plan, work, answer))
+    if options.decide:
+        last, found, stops = decide(plan, result, another_round, until, display.say)
+        result = replace(conclude(last, found), stops=stops, first_round=result)
     for line in work_done(result):
         display.say(line)
     runs.note_result(result, plan)

@@ -1,4 +1,4 @@
-"""Makes a test of each claim, measures each table once, and prints it after the tests."""
+"""Makes a test of each table and claim, measures each table once, and prints it at the end."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from oracle_repro.cli.common import quiet_libraries, terminal_display
 from oracle_repro.engine.store import DEFAULT_STORE
 from oracle_repro.output import runs
 from oracle_repro.output.formats import print_page
-from oracle_repro.output.pages import result_page
+from oracle_repro.output.tables import result_page
 from oracle_repro.paper.definitions import MINI, PAPER, load_table, table_numbers
 from oracle_repro.paper.results import conclude, record
 from oracle_repro.paper.selection import Options, select
@@ -44,6 +44,8 @@ def options_for(config, table, scale, store=DEFAULT_STORE):
         reading=given.reading,
         limit=given.limit,
         seeds=given.seeds,
+        decide=given.decide,
+        hours=given.hours,
         dtype=given.dtype,
         device=given.device,
         store=Path(given.store or store),
@@ -80,7 +82,7 @@ def collect_claims(config):
 def pytest_configure(config):
     given, config.stash[PAGES] = config.option, {}
     changes = [given.model, given.method, given.prompts, given.limit, given.seeds, given.dtype]
-    changes += given.metric
+    changes += [given.metric, given.decide]
     if given.record and (any(changes) or given.reading != "paper" or wants_gpu(config)):
         raise pytest.UsageError("--record takes a whole miniature table, without other options.")
     try:
@@ -90,17 +92,12 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    claims = [
-        pytest.param(
-            table,
-            scale,
-            claim,
-            id="-".join([f"table{table.number}", *claim]),
-            marks=pytest.mark.mini if scale == MINI else pytest.mark.gpu,
-        )
-        for table, scale, claim in metafunc.config.stash[CLAIMS]
-    ]
-    metafunc.parametrize(("table", "scale", "claim"), claims)
+    each, cases = "claim" in metafunc.fixturenames, {}
+    for table, scale, claim in metafunc.config.stash[CLAIMS]:
+        name = "-".join([f"table{table.number}", *(claim if each else [scale])])
+        mark = pytest.mark.mini if scale == MINI else pytest.mark.gpu
+        cases[name] = pytest.param(table, scale, *[claim] * each, id=name, marks=mark)
+    metafunc.parametrize(("table", "scale", *["claim"] * each), list(cases.values()))
 
 
 @pytest.fixture(scope="session")
@@ -128,7 +125,7 @@ def measure(pytestconfig, tmp_path_factory):
             record(result)
             runs.note_result(result := conclude(result.plan, result), result.plan)
         with (console := Console()).capture() as text:
-            print_page(result_page(result), console)
+            print_page(result_page(result, pytestconfig.option.details), console)
         pytestconfig.stash[PAGES][f"{scale} {table.number}"] = text.get()
         return result
 
@@ -149,6 +146,14 @@ def measure(pytestconfig, tmp_path_factory):
 def pytest_sessionfinish(session):
     if hasattr(session.config, "workeroutput"):
         session.config.workeroutput["pages"] = session.config.stash[PAGES]
+    elif decided_nothing(session.config) and session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def decided_nothing(config):
+    """As when -k picks only claims that are inconclusive, and so expected to fail."""
+    stats = getattr(config.pluginmanager.getplugin("terminalreporter"), "stats", {})
+    return bool(stats.get("xfailed")) and not (stats.get("passed") or stats.get("failed"))
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -159,3 +164,5 @@ def pytest_testnodedown(node):
 def pytest_terminal_summary(terminalreporter, config):
     for _, page in sorted(config.stash[PAGES].items()):
         terminalreporter.write("\n" + page)
+    if decided_nothing(config):
+        terminalreporter.write_line("\nThese tests decided nothing, so the run fails.", red=True)

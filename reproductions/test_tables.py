@@ -1,21 +1,45 @@
-"""One test for each claim of a table.
+"""One test for each table's verdict, and one for each of its claims.
 
-With `-m gpu` a claim is the paper's. With `-m mini` it is the stored miniature run's: a pass says
-that the run repeats, and whether the method helps is in the gains that are printed at the end.
+With `-m gpu` the claims are the paper's, and only Oracle's gains can fail. With `-m mini` they are
+the stored miniature run's: a pass says that the run repeats, and whether the method helps is in
+the table that is printed at the end.
 """
 
 import pytest
 
-from oracle_repro.output.pages import describe
-from oracle_repro.paper.verdicts import INCONCLUSIVE, NOT_COMPARABLE, REPRODUCED
+from oracle_repro.output.answer import answer
+from oracle_repro.output.notes import against_paper, against_stored_run, rounds
+from oracle_repro.output.wording import describe
+from oracle_repro.paper.definitions import MINI, VERDICT
+from oracle_repro.paper.results import IN_PART
+from oracle_repro.paper.rules import (
+    INCONCLUSIVE,
+    MATCHES,
+    NOT_COMPARABLE,
+    NOT_REPRODUCED,
+    REPEATS,
+    REPRODUCED,
+)
 
 # The published sets hold a few prompts that are too long for CLIP.
 pytestmark = pytest.mark.filterwarnings("default::oracle_repro.errors.PromptWarning")
 
 
+def test_table(measure, pytestconfig, table, scale):
+    result = measure(table, scale)
+    if pytestconfig.option.record:
+        pytest.skip("recorded, not checked")
+    # A miniature's rounds have no verdict, but they too were asked to decide something.
+    is_open = scale == MINI and not set(result.stops.values()) <= {REPRODUCED, NOT_REPRODUCED}
+    if is_open or result.verdict not in (REPRODUCED, IN_PART, REPEATS):
+        checks = against_stored_run if scale == MINI else against_paper
+        start = ["Nothing was decided."] * (is_open or result.verdict == INCONCLUSIVE)
+        lines = [*start, answer(result), *rounds(result), *checks(result)]
+        pytest.fail("\n".join(lines), pytrace=False)
+
+
 def test_claim(measure, pytestconfig, table, scale, claim):
     result = measure(table, scale)
-    cell = next((cell for cell in result.cells if cell.place == claim), None)
     if pytestconfig.option.record:
         pytest.skip("recorded, not checked")
     source = result.plan.protocol.columns[claim.metric]
@@ -23,9 +47,12 @@ def test_claim(measure, pytestconfig, table, scale, claim):
         if arm.name == claim[1:4] and metric in (None, source):
             loss = next(x for x in result.work.losses if (x.method, x.metric) == (arm.row, metric))
             pytest.fail(f"This row failed throughout, such as in {loss}", pytrace=False)
-    if cell is None:
+    cells = (result.first_round or result if scale == MINI else result).cells
+    if (cell := next((cell for cell in cells if cell.place == claim), None)) is None:
         pytest.xfail("not run: these options leave it no samples")
     if cell.verdict in (INCONCLUSIVE, NOT_COMPARABLE):
         pytest.xfail(f"{cell.verdict}: {cell.reason}")
-    if cell.verdict != REPRODUCED:
+    if cell.verdict not in (REPRODUCED, MATCHES, REPEATS):
+        if scale != MINI and cell.role != VERDICT:
+            pytest.xfail(f"apart from the verdict, {describe(cell)}")
         pytest.fail(describe(cell), pytrace=False)

@@ -106,13 +106,15 @@ def show(form: str, page: Any, data: Any, records: Any) -> None:
     """A result, of which each format takes one of the three forms."""
     from oracle_repro.output import formats
     from oracle_repro.output.data import as_csv
+    from oracle_repro.output.latex import latex
 
     if form == "terminal":
         formats.print_page(page, Console())
     elif form == "json":
         print(json.dumps(data, indent=1))
     else:  # not `echo`, which would cut whatever looks like a colour code out of a prompt
-        print(as_csv(records) if form == "csv" else getattr(formats, form)(page), end="")
+        write = latex if form == "latex" else formats.markdown
+        print(as_csv(records) if form == "csv" else write(page), end="")
 
 
 def terminal_display() -> "Display":

@@ -56,6 +56,12 @@ def table(
     reading: Annotated[str, Option(help="Of Oracle: paper or released.")] = "paper",
     limit: Annotated[int | None, Option(help="Only the first N prompts.")] = None,
     seeds: Annotated[int | None, Option(help="Images for each prompt and method.")] = None,
+    decide: Annotated[
+        bool, Option("--decide", help="Add seeds in rounds, until Oracle's gains are decided.")
+    ] = False,
+    hours: Annotated[
+        float | None, Option(help="With --decide: start no round that would end later.")
+    ] = None,
     store: Annotated[Path, Option(help="Keeps all work, for a rerun.")] = Path("outputs/store"),
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would take.")] = False,
     fetch: Annotated[bool, Option("--fetch", help="Only download what it needs.")] = False,
@@ -69,6 +75,7 @@ def table(
         int | None,
         Option(help="The side of the check's images. Default: the model's; on a CPU, 128."),
     ] = None,
+    details: Annotated[bool, Option("--details", help="Show every level and gain.")] = False,
     samples: Annotated[bool, Option("--samples", help="List each image's scores.")] = False,
     form: Format = "terminal",
     json_output: Json = False,
@@ -81,7 +88,10 @@ def table(
     with plain_messages(models=fetch or check):  # a warm run needs none of their libraries
         from oracle_repro.engine.check.trials import Scope
         from oracle_repro.engine.workers import is_first_worker
-        from oracle_repro.output import data, pages
+        from oracle_repro.output import data
+        from oracle_repro.output.forecast import forecast_page
+        from oracle_repro.output.samples import sample_records, samples_page
+        from oracle_repro.output.tables import result_page
         from oracle_repro.paper import rehearsal
         from oracle_repro.paper.definitions import MINI, PAPER, load_table
         from oracle_repro.paper.selection import Options
@@ -109,7 +119,7 @@ def table(
         elif dry_run:
             plan, ahead = rehearsal.dry_run(*request)
             rows = [asdict(row) for row in ahead.rows]
-            page, whole = pages.forecast_page(plan, ahead), data.forecast_json(plan, ahead)
+            page, whole = forecast_page(plan, ahead), data.forecast_json(plan, ahead)
             show(form, page, whole, data.of_table(plan, rows))
         elif fetch or check:
             inspect(request, Scope(True, random_weights, size) if check else None, form)
@@ -117,10 +127,10 @@ def table(
             result = run_table(number, scale, options, terminal_display())
             plan = result.plan
             if samples:
-                rows = list(data.sample_records(result))
-                page, whole = data.samples_page(plan, rows), data.about(plan) | {"samples": rows}
+                rows = list(sample_records(result))
+                page, whole = samples_page(plan, rows), data.about(plan) | {"samples": rows}
             else:
                 rows = data.cell_records(result)
-                page, whole = pages.result_page(result), data.result_json(result)
+                page, whole = result_page(result, details), data.result_json(result)
             show(form, page, whole, data.of_table(plan, rows))
             check_complete(result)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby, product
 from typing import NamedTuple
 
-from oracle_repro.engine.columns import GAIN, LEVEL, RATIO, Column, Measured
+from oracle_repro.engine.columns import GAIN, LEVEL, RATIO, Column
 from oracle_repro.engine.experiment import SECONDS, Experiment
 from oracle_repro.engine.gathering import gather
 from oracle_repro.engine.plan import Arm, Plan
@@ -55,7 +55,13 @@ class Cell:
     finding: str | None = None  # of a gain: what its own interval says
     optimised: bool = False  # the method saw this metric, or a close relative
     lost: int = 0  # the samples, or pairs, that are left out because they failed
-    extremes: tuple[Estimate, ...] = ()  # had all of those been at their worst, and at their best
+    extremes: tuple[Estimate, ...] = ()  # corrected, had all of those been at their worst, or best
+    corrected: tuple[float, float] | None = (
+        None  # the interval that holds for several cells at once
+    )
+    distinct_prompts: int = 0
+    seed_share: float | None = None  # of its variance, which more seeds would take away
+    warning: str | None = None  # on its detector
 
     @property
     def place(self) -> Place:
@@ -73,19 +79,27 @@ def finding(gain: Estimate, higher_is_better: bool | None) -> str:
     return "gain" if (low > 0) == higher_is_better else "loss"
 
 
-def make_cell(arm: Arm, column: Column, kind: str, found: Measured) -> Cell:
-    value, extremes = found.estimate, found.extremes
-    better = column.metric.higher_is_better if column.metric else None
-    findings = {finding(each, better) for each in (value, *extremes)}
+def make_cell(column: Column, other: Column | None, kind: str) -> Cell | None:
+    place = Place(kind, *column.arm.name, column.name)
+    plain, strict = (column.against(other, kind, tail) for tail in column.arm.plan.tails(place))
+    if not (plain and strict):
+        return None
+    value, better = plain.estimate, column.metric.higher_is_better if column.metric else None
+    findings = {finding(each, better) for each in (value, *plain.extremes)}
     return Cell(
-        *Place(kind, *arm.name, column.name),
+        *place,
         value.value,
         value.interval,
         value.n,
         finding=None if kind != GAIN else "unclear" if len(findings) > 1 else findings.pop(),
-        optimised=column.source in arm.method.optimised(),
-        lost=found.lost,
-        extremes=extremes,
+        optimised=column.source in column.arm.method.optimised(),
+        lost=plain.lost,
+        extremes=strict.extremes,
+        corrected=strict.estimate.interval,
+        distinct_prompts=value.prompts,
+        seed_share=value.seed_share,
+        # If the reference's images are seen, then it is the method that lost the objects.
+        warning=(other or column).blindness(),
     )
 
 
@@ -104,8 +118,8 @@ def make_cells(plan: Plan, arms: list[Arm]) -> list[Cell]:
         rows = {arm.row: columns_of(arm, metrics) for arm in group}
         for row, own in ((row, own) for row, columns in rows.items() for own in columns.values()):
             for kind in kinds(experiment, row, own.name):
-                against = experiment.focus if kind == RATIO else experiment.reference
+                against = {GAIN: experiment.reference, RATIO: experiment.focus}.get(kind)
                 other = rows.get(against or "", {}).get(own.name)
-                if found := own.level() if kind == LEVEL else other and own.against(other, kind):
-                    cells.append(make_cell(own.arm, own, kind, found))
+                if (kind == LEVEL or other) and (cell := make_cell(own, other, kind)):
+                    cells.append(cell)
     return cells

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from oracle_repro.engine.experiment import NORM, OVERALL
 from oracle_repro.engine.plan import Arm, seeds_for
 from oracle_repro.engine.statistics import (
+    TAIL,
     Estimate,
     Scores,
+    Stratum,
     estimate,
     jackknife,
     leave_out,
@@ -45,17 +47,19 @@ class Column:
     rows: Rows  # (prompts, seeds, values), raw, and NaN where a sample was lost
     scale: float
 
-    def level(self) -> Measured | None:
-        """None where there is no sample, as in a category that has no prompts in this run."""
-        if isinstance(self.metric, Accuracy) and self.name in (self.source, OVERALL):
-            self.metric.warn_if_blind(self.rows[~np.isnan(self.rows[..., 0])])
-        return self.against(None, LEVEL)
+    def blindness(self) -> str | None:
+        if not isinstance(self.metric, Accuracy):
+            return None
+        return self.metric.blindness(self.rows[~np.isnan(self.rows[..., 0])])
 
-    def against(self, other: "Column | None", kind: str) -> Measured | None:
+    def against(self, other: "Column | None", kind: str, tail: float = TAIL) -> Measured | None:
+        """None where there is no sample, as in a category that has no prompts in this run."""
+        # Where one row has further seeds, those have no partner.
+        seeds = min(self.arm.seeds, (other or self).arm.seeds)
         if self.metric and not self.metric.per_image:
-            return self.of_the_set(other)
-        own = self.scale * self.rows[..., 0]
-        base = other.scale * other.rows[..., 0] if other else np.zeros_like(own)
+            return self.of_the_set(other, seeds, tail)
+        own = self.scale * self.rows[:, :seeds, 0]
+        base = other.scale * other.rows[:, :seeds, 0] if other else np.zeros_like(own)
         lost = np.isnan(own - base)[np.any(self.strata, axis=0)] if self.strata else np.ones(1)
         if lost.all():
             return None
@@ -67,10 +71,10 @@ class Column:
             if isinstance(self.metric, Accuracy):
                 low, high = 0, self.scale
             extremes = tuple(
-                self.compare(np.nan_to_num(own, nan=mine), np.nan_to_num(base, nan=theirs), kind)
-                for mine, theirs in [(low, high), (high, low)]
+                self.compare(np.nan_to_num(own, nan=a), np.nan_to_num(base, nan=b), kind, tail)
+                for a, b in [(low, high), (high, low)]
             )
-        return Measured(self.compare(own, base, kind), int(lost.sum()), extremes)
+        return Measured(self.compare(own, base, kind, tail), int(lost.sum()), extremes)
 
     @cached_property
     def strata(self) -> list[Mask]:
@@ -81,42 +85,50 @@ class Column:
         wanted = (tag for tag in found if self.name in (tag, OVERALL, self.source))
         return [np.isin(every, found[tag]) for tag in wanted]
 
-    def compare(self, own: Scores, base: Scores, kind: str) -> Estimate:
+    @cached_property
+    def copies(self) -> NDArray[np.intp]:
+        """One number for all the copies of a prompt, whatever order the prompts came in."""
+        texts = [prompt.text for prompt in self.arm.prompts]
+        distinct = {prompt.text: prompt for prompt in self.arm.prompts}
+        order = np.argsort(np.argsort(seeds_for(list(distinct.values()), 0)))
+        numbers = dict(zip(distinct, order, strict=True))
+        return np.array([numbers[text] for text in texts])
+
+    def compare(self, own: Scores, base: Scores, kind: str, tail: float) -> Estimate:
         if kind == RATIO:
-            return time_ratio(own, base)
+            return time_ratio(Stratum.of(np.log(own / base), self.copies), tail)
         # Or float32's rounding would show as a change in the norm.
         values = (own - base).round(5) if self.name == NORM else own - base
         bounds = None
         if isinstance(self.metric, Accuracy):
             bounds = (-self.metric.scale if kind == GAIN else 0, self.metric.scale)
-        return estimate([values[prompts] for prompts in self.strata], bounds)
+        strata = [Stratum.of(values[prompts], self.copies[prompts]) for prompts in self.strata]
+        return estimate(strata, bounds, tail)
 
-    @cached_property
-    def whole(self) -> Mask:
+    def whole(self, seeds: int) -> Mask:
         """Which prompts have all their samples."""
-        return np.asarray(~np.isnan(self.rows[..., 0]).any(axis=1))
+        return np.asarray(~np.isnan(self.rows[:, :seeds, 0]).any(axis=1))
 
-    def jackknifed(self, prompts: Mask) -> Scores:
+    def jackknifed(self, prompts: Mask, seeds: int) -> Scores:
         """A metric of the set, on these prompts and on these less each group of them."""
-        if (key := prompts.tobytes()) not in self._jackknives and (metric := self.metric):
-            order = np.argsort(seeds_for(self.arm.prompts, 0))  # whatever order they came in
-            features = self.rows[order][prompts[order]]
-            values = leave_out(lambda part: metric.summarise(part, ()), list(features))
+        if (key := (prompts.tobytes(), seeds)) not in self._jackknives and (metric := self.metric):
+            rows, copies = self.rows[prompts, :seeds], self.copies[prompts]
+            features = [np.concatenate(rows[copies == number]) for number in np.unique(copies)]
+            values = leave_out(lambda part: metric.summarise(part, ()), features)
             self._jackknives[key] = self.scale * values
         return self._jackknives[key]
 
     @cached_property
-    def _jackknives(self) -> dict[bytes, Scores]:
+    def _jackknives(self) -> dict[tuple[bytes, int], Scores]:
         return {}
 
-    def of_the_set(self, other: "Column | None") -> Measured | None:
+    def of_the_set(self, other: "Column | None", seeds: int, tail: float) -> Measured | None:
         """Such a metric moves with the size of the set, so both rows keep the same prompts."""
-        kept = np.logical_and(self.whole, other.whole) if other else self.whole
-        count, seeds = int(kept.sum()), self.arm.seeds
-        if count * seeds < 2:
+        kept = np.logical_and(self.whole(seeds), (other or self).whole(seeds))
+        if (count := int(kept.sum())) * seeds < 2:
             return None
-        values = self.jackknifed(kept) - (other.jackknifed(kept) if other else 0)
-        found = jackknife(values, count, count * seeds)
+        values = self.jackknifed(kept, seeds) - (other.jackknifed(kept, seeds) if other else 0)
+        found = jackknife(values, len(np.unique(self.copies[kept])), count * seeds, tail)
         if not (lost := len(kept) - count):
             return Measured(found)
         # Each lost prompt is taken to matter as much as the group of prompts that matters most.

@@ -71,6 +71,7 @@ class Experiment(Checked):
     reference: str = "gaussian"
     focus: str | None = None
     seeds: int = Field(default=1, ge=1, le=MOST_SEEDS)
+    more_seeds: dict[tuple[str, str], int] = {}  # by model and prompts: for reference and focus
     batch_size: int = Field(default=1, ge=1, le=4096)
 
     def model_post_init(self, _: Any) -> None:

@@ -30,6 +30,7 @@ class Expense:
     unmoved: int = 0  # whose noise is the one that they started from
     widened: int = 0  # that failed, and were made again in a wider precision
     recomputed: int = 0  # whose activations were recomputed
+    succeeded: int | None = None  # that met the method's own criterion, if it has one
 
 
 def is_widened(arm: Arm, stored: Stored) -> bool:
@@ -74,6 +75,7 @@ def expense_of(arm: Arm) -> Expense:
     runs = [audit.get("runs", stored * audit.get("factor", 1)) for stored, audit in audits]
     seconds = [s.record["total_seconds"] for s in samples if not is_widened(arm, s)]
     origins = {tuple(record["provenance"].items()): record["provenance"] for record in records}
+    successes = [r["details"]["succeeded"] for r in records if "succeeded" in r["details"]]
     return Expense(
         *arm.name,
         runs=fmean(runs) if runs and all(runs) else None,
@@ -84,4 +86,5 @@ def expense_of(arm: Arm) -> Expense:
         unmoved=sum(not record["moved"] for record in records),
         widened=sum(is_widened(arm, sample) for sample in samples),
         recomputed=sum(record["recomputed"] for record in records),
+        succeeded=sum(map(bool, successes)) if successes else None,
     )

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from oracle_repro.engine.experiment import Experiment, Setup
+from oracle_repro.engine.statistics import TAIL
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.editions import Editions
 from oracle_repro.engine.store.files import Record
@@ -69,7 +70,8 @@ class Arm:
 
     @property
     def seeds(self) -> int:
-        return self.plan.experiment.seeds
+        on_group = self.plan.seeds_on((self.model, self.prompt_set))
+        return on_group if self.comes_first else self.plan.experiment.seeds
 
     @property
     def size(self) -> int:
@@ -81,7 +83,9 @@ class Arm:
         return self.row in (self.plan.experiment.reference, self.plan.experiment.focus)
 
     def batches(self) -> list[list[Sample]]:
-        return self.plan.batches[self.prompt_set]
+        return [
+            batch for each in self.plan.batches[self.prompt_set][: self.seeds] for batch in each
+        ]
 
     def samples(self) -> Iterator[Sample]:
         return (sample for batch in self.batches() for sample in batch)
@@ -131,17 +135,27 @@ class Plan:
     store: Store
     faults: dict[str, InputError] = field(default_factory=dict, init=False)
 
+    def seeds_on(self, group: tuple[str, str]) -> int:
+        """Of the reference and the focus, on one model and prompt set."""
+        return self.experiment.more_seeds.get(group, self.experiment.seeds)
+
+    def tails(self, place: Any) -> tuple[float, float]:
+        """Of a cell's interval, and of the one that is corrected for the cells beside it."""
+        return TAIL, TAIL
+
     @cached_property
-    def batches(self) -> dict[str, list[list[Sample]]]:
-        """By prompt set. They do not depend on what is stored, so a rerun rounds as a first run."""
-        found: dict[str, list[list[Sample]]] = {}
+    def batches(self) -> dict[str, list[list[list[Sample]]]]:
+        """By prompt set and repeat. They do not depend on what is stored, so a rerun rounds as a
+        first run does."""
+        found: dict[str, list[list[list[Sample]]]] = {}
         size = self.experiment.batch_size
+        most = max([self.experiment.seeds, *self.experiment.more_seeds.values()])
         for name, prompts in self.experiment.prompts.items():
             found[name], stems = [], list(map(prompt_name, prompts))
-            for repeat in range(self.experiment.seeds):
+            for repeat in range(most):
                 parts = zip(prompts, seeds_for(prompts, repeat), stems, strict=True)
                 row = [Sample(prompt, seed, f"{stem}-{seed}") for prompt, seed, stem in parts]
-                found[name] += [row[start : start + size] for start in range(0, len(row), size)]
+                found[name].append([row[n : n + size] for n in range(0, len(row), size)])
         return found
 
     def metric(self, name: str) -> Metric:

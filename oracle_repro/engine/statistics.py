@@ -1,80 +1,148 @@
-"""Estimates with 95% intervals, in which the prompt is the unit of chance."""
+"""Estimates with intervals, in which the distinct prompt is the unit of chance.
+
+docs/verdicts.md states these rules, and `oracle-repro simulate` measures how often they cover.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy.special import betaincinv, stdtrit
 
-RESAMPLES = 10_000
-TAIL = 0.025
+TAIL = 0.025  # the chance that the truth lies beyond one end of an interval
 JACKKNIFE_GROUPS = 20
-LEAST_FREEDOM = 9  # with fewer degrees of freedom, resampling misses more often than it claims
+FEWEST_PROMPTS = 40  # with fewer, a skewed score's interval misses more often than it claims
 
-Scores = NDArray[np.float64]  # (prompts, seeds)
+Scores = NDArray[np.float64]  # (prompts, seeds), with NaN for a sample that was lost
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    interval: tuple[float, float] | None  # None: too few prompts to say
-    n: int
+    interval: Interval | None  # None: one prompt has no spread
+    n: int  # images, or pairs of them
+    prompts: int = 0  # distinct ones
+    seed_share: float | None = None  # of its variance, which more seeds would take away
 
 
-def estimate(strata: Sequence[Scores], bounds: tuple[float, float] | None = None) -> Estimate:
-    """The unweighted mean of the strata's means, as in GenEval's overall score.
+class Stratum(NamedTuple):
+    """One category's distinct prompts."""
 
-    A prompt's seeds are resampled together, and each stratum on its own. `bounds` is the range
-    that a single score can take. A NaN is a sample that was lost, and is left out.
+    means: Scores
+    sizes: Scores  # the scores behind each mean
+    seed_variance: float | None = None  # of the stratum's mean; it takes two seeds to tell
+
+    @classmethod
+    def of(cls, scores: Scores, copies: NDArray[np.intp] | None = None) -> "Stratum":
+        """`copies` has one number for all the rows that are copies of one prompt."""
+        seen = ~np.isnan(scores)
+        sums, sizes = np.where(seen, scores, 0).sum(axis=1), seen.sum(axis=1).astype(float)
+        variance = None
+        if (several := sizes > 1).any():
+            squares = np.where(seen, scores - (sums / np.maximum(sizes, 1))[:, None], 0) ** 2
+            variance = float(squares.sum() / (sizes[several] - 1).sum() / sizes.sum())
+        if copies is not None:
+            sums, sizes = (np.bincount(copies, each).astype(float) for each in (sums, sizes))
+        return cls(sums[sizes > 0] / sizes[sizes > 0], sizes[sizes > 0], variance)
+
+    @property
+    def mean(self) -> float:
+        return float(self.means @ self.sizes / self.sizes.sum())
+
+    def shares(self) -> Scores:
+        """What each prompt adds to the mean's error."""
+        return np.asarray((self.means - self.mean) * self.sizes / self.sizes.sum())
+
+
+class Spread(NamedTuple):
+    variance: float
+    freedom: float
+    skewness: float
+
+
+def spread_of(strata: list[Stratum]) -> Spread:
+    """Of the mean of the strata's means. The degrees of freedom are Satterthwaite's."""
+    if min(len(each.means) for each in strata) < 2:  # then the categories stand in for prompts
+        means = np.concatenate([each.means for each in strata])
+        weights = np.concatenate([each.sizes / each.sizes.sum() for each in strata])
+        strata = [Stratum(means, weights)]
+    variances, thirds, freedoms = [], [], []
+    for stratum in strata:
+        shares, count = stratum.shares() / len(strata), len(stratum.means)
+        variances.append(float(shares @ shares) * count / (count - 1))
+        thirds.append(float(np.sum(shares**3)) * count**2 / ((count - 1) * max(1, count - 2)))
+        # A prompt with most of the images leaves the others little to say.
+        freedoms.append(max(1.0, stratum.sizes.sum() ** 2 / (stratum.sizes @ stratum.sizes) - 1))
+    # Equal scores can leave a trace of rounding, which is no spread.
+    if (variance := sum(variances)) <= 1e-24 * max(each.means @ each.means for each in strata):
+        return Spread(0, sum(freedoms), 0)
+    freedom = 1 / sum((v / variance) ** 2 / f for v, f in zip(variances, freedoms, strict=True))
+    return Spread(variance, freedom, sum(thirds) / variance**1.5)
+
+
+def students(value: float, spread: Spread, tail: float) -> Interval:
+    """Student's interval, lengthened on the side of a long tail by Johnson's (1978) term."""
+    t = -float(stdtrit(spread.freedom, tail))
+    more, error = spread.skewness * (2 * t**2 + 1) / 6, math.sqrt(spread.variance)
+    return value - error * (t - min(more, 0)), value + error * (t + max(more, 0))
+
+
+def clopper_pearson(share: float, n: float, tail: float) -> Interval:
+    hits = n * share
+    low = float(betaincinv(hits, n - hits + 1, tail)) if share > 0 else 0
+    return low, float(betaincinv(hits + 1, n - hits, 1 - tail)) if share < 1 else 1
+
+
+def of_a_share(share: float, spread: Spread, n: int, prompts: int, tail: float) -> Interval:
+    """Korn and Graubard's (1998): binomial, for as many independent images as vary this much."""
+    if not spread.variance or prompts < FEWEST_PROMPTS:
+        return clopper_pearson(share, prompts, tail)
+    shrink = (stdtrit(n - 1, tail) / stdtrit(spread.freedom, tail)) ** 2
+    return clopper_pearson(share, min(n, shrink * share * (1 - share) / spread.variance), tail)
+
+
+def of_a_change(change: float, spread: Spread, n: int, prompts: int, tail: float) -> Interval:
+    """In a share. A run may have missed the few images that change, so the variance counts one
+    more pair that was helped and one that was hurt, as Bonett and Price (2012) do."""
+    if not spread.variance:  # allow for the largest share of prompts that so many can all miss
+        unseen = 1 - tail ** (1 / prompts)
+        return change - unseen * (1 + change), change + unseen * (1 - change)
+    variance = spread.variance + 2 / n**2
+    skewness = spread.skewness * (spread.variance / variance) ** 1.5
+    low, high = students(change, Spread(variance, spread.freedom, skewness), tail)
+    return max(low, -1), min(high, 1)
+
+
+def estimate(
+    parts: Sequence[Scores | Stratum], bounds: Interval | None = None, tail: float = TAIL
+) -> Estimate:
+    """The unweighted mean of the parts' means, as in GenEval's overall score.
+
+    `bounds` is (0, top) for an accuracy, and (−top, top) for a change in one.
     """
-    kept = (stratum[~np.isnan(stratum).all(axis=1)] for stratum in strata)
-    means = [np.nanmean(stratum, axis=1) for stratum in kept if len(stratum)]
-    value = float(np.mean([m.mean() for m in means]))
-    n = sum(int((~np.isnan(stratum)).sum()) for stratum in strata)
-    fewest = min(len(m) for m in means)
-    if fewest < 2 or sum(len(m) - 1 for m in means) < LEAST_FREEDOM:
-        if bounds:
-            return Estimate(value, clopper_pearson(value, fewest * len(means), bounds), n)
-        pooled = np.concatenate(means)
-        return around(value, stats.sem(pooled) if len(pooled) > 1 else 0, len(pooled) - 1, n)
-
-    if bounds and all(np.ptp(m) == 0 for m in means):
-        # Resampling would claim certainty. Allow instead for the largest share of different
-        # prompts that so many draws can all miss (the Clopper–Pearson limit).
-        unseen = 1 - TAIL ** (1 / sum(map(len, means)))
-        low, high = (value + unseen * (bound - value) for bound in bounds)
-        return Estimate(value, (low, high), n)
-
-    rng = np.random.default_rng(0)
-    resampled = np.mean([resample(m, rng) for m in means], axis=0)
-    low, high = np.quantile(resampled, [tail := widened_tail(means), 1 - tail]).tolist()
-    return Estimate(value, (low, high), n)
-
-
-def weighted(means: Scores, sizes: Scores) -> Scores:
-    """For prompts with unequal numbers of images: a value for each prompt, such that the values'
-    mean is that of all the images, and their spread gives its error (a ratio, linearised)."""
-    if np.ptp(sizes) == 0:
-        return means
-    centre = np.average(means, weights=sizes)
-    return np.asarray(centre + sizes / sizes.mean() * (means - centre))
-
-
-def resample(values: Scores, rng: np.random.Generator) -> Scores:
-    """In parts, so that memory does not grow with the number of prompts."""
-    parts = np.array_split(
-        np.arange(RESAMPLES), min(RESAMPLES, 1 + RESAMPLES * len(values) // 10**5)
-    )
-    return np.concatenate([rng.choice(values, (len(p), len(values))).mean(axis=1) for p in parts])
-
-
-def around(value: float, error: float, freedom: int, n: int) -> Estimate:
-    """Student's interval."""
-    reach = float(-stats.t.ppf(TAIL, freedom) * error)
-    return Estimate(value, (value - reach, value + reach) if freedom else None, n)
+    every = (part if isinstance(part, Stratum) else Stratum.of(part) for part in parts)
+    strata = [each for each in every if len(each.means)]
+    value = sum(each.mean for each in strata) / len(strata)
+    n, prompts = int(sum(x.sizes.sum() for x in strata)), sum(len(x.means) for x in strata)
+    spread = spread_of(strata) if prompts > 1 else Spread(0, 0, 0)
+    if bounds is None:
+        interval = students(value, spread, tail) if prompts > 1 else None
+    else:
+        # Each category weighs the same, so a small one counts for more than its prompts.
+        worth = round(len(strata) ** 2 / sum(1 / len(each.means) for each in strata))
+        rule, top = of_a_change if bounds[0] else of_a_share, bounds[1]
+        scaled = spread._replace(variance=spread.variance / top**2)
+        low, high = rule(value / top, scaled, n, worth, tail)
+        interval = top * low, top * high
+    by_seeds = [each.seed_variance for each in strata if each.seed_variance is not None]
+    is_known = spread.variance and len(by_seeds) == len(strata)
+    share = min(1.0, sum(by_seeds) / len(strata) ** 2 / spread.variance) if is_known else None
+    return Estimate(value, interval, n, prompts, share)
 
 
 def leave_out(statistic: Callable[[Scores], float], features: Sequence[Scores]) -> Scores:
@@ -94,33 +162,17 @@ def group_size(prompts: int) -> int:
     return max(1, prompts // JACKKNIFE_GROUPS)
 
 
-def jackknife(values: Scores, prompts: int, n: int) -> Estimate:
+def jackknife(values: Scores, prompts: int, n: int, tail: float = TAIL) -> Estimate:
     """From what `leave_out` gave, or the difference of two such. It holds for sets of this size."""
+    value, size = float(values[0]), group_size(prompts)
     if len(values) < 3:
-        return Estimate(float(values[0]), None, n)
-    size = group_size(prompts)
-    error = values[1:].std(ddof=1) * (prompts - size) / math.sqrt(size * prompts)
-    return around(float(values[0]), error, len(values) - 2, n)
+        return Estimate(value, None, n, prompts)
+    variance = float(values[1:].var(ddof=1)) * (prompts - size) ** 2 / (size * prompts)
+    return Estimate(value, students(value, Spread(variance, len(values) - 2, 0), tail), n, prompts)
 
 
-def time_ratio(slower: Scores, faster: Scores) -> Estimate:
-    """The geometric mean over samples."""
-    logs = estimate([np.log(slower / faster)])
-    interval = logs.interval and (math.exp(logs.interval[0]), math.exp(logs.interval[1]))
-    return Estimate(math.exp(logs.value), interval, logs.n)
-
-
-def clopper_pearson(value: float, n: int, bounds: tuple[float, float]) -> tuple[float, float]:
-    """A cautious interval for a mean of n bounded scores: as if each lay at one of the bounds."""
-    bottom, top = bounds
-    hits = n * (value - bottom) / (top - bottom)
-    low = stats.beta.ppf(TAIL, hits, n - hits + 1) if hits > 0 else 0
-    high = stats.beta.ppf(1 - TAIL, hits + 1, n - hits) if hits < n else 1
-    return float(bottom + (top - bottom) * low), float(bottom + (top - bottom) * high)
-
-
-def widened_tail(means: Sequence[Scores]) -> float:
-    """Plain percentiles are too narrow for few prompts. These match Student's t on normal data."""
-    prompts = sum(len(m) for m in means)
-    freedom = prompts - len(means)
-    return float(stats.norm.cdf(np.sqrt(prompts / freedom) * stats.t.ppf(TAIL, freedom)))
+def time_ratio(logs: Stratum, tail: float = TAIL) -> Estimate:
+    """The geometric mean, from the logarithms of the samples' ratios."""
+    found = estimate([logs], tail=tail)
+    interval = found.interval and (math.exp(found.interval[0]), math.exp(found.interval[1]))
+    return Estimate(math.exp(found.value), interval, found.n, found.prompts)

@@ -65,15 +65,16 @@ class Accuracy(Metric):
             rows.append([float(is_correct(spec, found)), sum(d.score > THRESHOLD for d in found)])
         return torch.tensor(rows)
 
-    def warn_if_blind(self, rows: Rows) -> None:
-        if (seen := int((rows[:, 1] > 0).sum())) < FEWEST_WITH_OBJECTS * len(rows):
-            message = (
-                f"{self.name} found an object in only {seen} of {len(rows)} images; look at them, "
-                "and if they are fine, suspect the detector's checkpoint or the device."
-            )
-            warn(message, DetectorWarning)
+    def blindness(self, rows: Rows) -> str | None:
+        if (seen := int((rows[:, 1] > 0).sum())) >= FEWEST_WITH_OBJECTS * len(rows):
+            return None
+        return (
+            f"{self.name} found an object in only {seen} of {len(rows)} images; look at them, "
+            "and if they are fine, suspect the detector's checkpoint or the device."
+        )
 
     def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
         """GenEval's overall score: the unweighted mean of the categories."""
-        self.warn_if_blind(rows)
+        if message := self.blindness(rows):
+            warn(message, DetectorWarning)
         return float(np.mean([rows[own, 0].mean() for own in self.categories(prompts).values()]))

@@ -1,8 +1,7 @@
-"""A result as JSON or CSV, and the samples behind it."""
+"""A result as JSON or CSV."""
 
 import csv
 import io
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -11,13 +10,14 @@ from pydantic_core import to_jsonable_python
 from oracle_repro.engine.cells import Place
 from oracle_repro.engine.columns import GAIN, LEVEL, RATIO
 from oracle_repro.engine.forecast import Forecast
-from oracle_repro.engine.gathering import scored_samples
 from oracle_repro.models.traits import MINIATURE_NOTE
-from oracle_repro.output.pages import Grid, Page, heading
+from oracle_repro.output.answer import answer
+from oracle_repro.output.notes import outcome_of_rounds
+from oracle_repro.output.pages import Grid, figure
 from oracle_repro.paper.definitions import MINI
 from oracle_repro.paper.results import TableResult
+from oracle_repro.paper.rules import NOT_RUN
 from oracle_repro.paper.selection import TablePlan
-from oracle_repro.paper.verdicts import NOT_RUN
 
 Records = list[dict[str, Any]]
 
@@ -34,6 +34,12 @@ def result_json(result: TableResult) -> dict[str, Any]:
     return {
         **about(plan),
         "title": plan.table.title,
+        "verdict": result.verdict,
+        "answer": answer(result),
+        "rounds": [
+            {"model": group[0], "prompts": group[1], "seeds": plan.seeds_on(group), "outcome": said}
+            for group, said in outcome_of_rounds(result).items()
+        ],
         **{
             name: [asdict(c) for c in result.cells if c.kind == kind]
             for name, kind in lists.items()
@@ -71,22 +77,12 @@ def cell_records(result: TableResult) -> Records:
         low, high = fields.pop("interval") or (None, None)
         del fields["extremes"]
         more = {"low": low, "high": high, "lost": fields.pop("lost"), "runs": runs[cell.place[1:4]]}
-        records.append(fields | more)
-    return records + [claim._asdict() | {"verdict": NOT_RUN} for claim in result.not_run]
-
-
-def sample_records(result: TableResult) -> Iterator[dict[str, Any]]:
-    kinds, scales = result.plan.experiment.metric_classes, result.plan.experiment.scales
-    for arm in result.arms:
-        names = {"model": arm.model, "prompts": arm.prompt_set, "method": arm.row}
-        for _, sample, stored, scores in scored_samples(arm):
-            values = {
-                name: scales.get(name, score.scale) * float(score.values[0])
-                for name, score in scores.items()
-                if name in kinds and kinds[name].per_image
-            }
-            about = names | {"prompt": sample.prompt.text, "seed": sample.seed} | values
-            yield about | {"image": str(stored.path), "moved": stored.record["moved"]}
+        ends = fields.pop("corrected") or (None, None)
+        records.append(
+            fields | more | dict(zip(["corrected_low", "corrected_high"], ends, strict=True))
+        )
+    asked = set(result.plan.protocol.places())
+    return records + [x._asdict() | {"verdict": NOT_RUN} for x in result.not_run if x in asked]
 
 
 def columns_of(records: Records) -> list[str]:
@@ -95,15 +91,16 @@ def columns_of(records: Records) -> list[str]:
 
 def records_grid(title: str, records: Records, hidden: list[str], labels: int) -> Grid:
     def text(value: Any) -> str:
-        return f"{value:.3f}" if isinstance(value, float) else "" if value is None else str(value)
+        return (
+            figure(value, ".3f")
+            if isinstance(value, float)
+            else ""
+            if value is None
+            else str(value)
+        )
 
     names = [name for name in columns_of(records) if name not in hidden]
     return Grid(title, names, [[text(row.get(name)) for name in names] for row in records], labels)
-
-
-def samples_page(plan: TablePlan, records: Records) -> Page:
-    note = [MINIATURE_NOTE] if plan.scale == MINI else []
-    return [heading(plan), records_grid("Samples", records, ["image"], labels=4), *note]
 
 
 def of_table(plan: TablePlan, records: Records) -> Records:

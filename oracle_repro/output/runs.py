@@ -4,13 +4,19 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from oracle_repro.engine.gathering import scored_samples
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.errors import ReadOnlyStoreError
 from oracle_repro.fingerprint import fingerprint
-from oracle_repro.output.pages import heading, result_page
+from oracle_repro.output.answer import answer, lead_column
+from oracle_repro.output.samples import values_of
+from oracle_repro.output.tables import result_page
+from oracle_repro.output.wording import heading
 from oracle_repro.paper.results import TableResult
 from oracle_repro.paper.selection import TablePlan
+
+IMAGE_SCORES = "scores-by-image"
 
 
 def run_fields(plan: TablePlan) -> Record:
@@ -28,7 +34,7 @@ def run_fields(plan: TablePlan) -> Record:
         "reading": plan.options.reading,
         "images": sum(arm.size for arm in plan.arms),
         "seeds": protocol.seeds,
-    }
+    } | ({"decide": True} if plan.options.decide else {})
 
 
 def now() -> str:
@@ -41,9 +47,9 @@ def findings(run: Record) -> str:
     return key_of([run["key"]["table"], run["key"]["scale"], cells or run["key"]])
 
 
-def write(store: Store, fields: Record, about: Record) -> None:
+def write(store: Store, fields: Record, about: Record, kind: str = "runs") -> None:
     with suppress(ReadOnlyStoreError):  # such a store may still hold the whole table
-        store.write_note("runs", fields, about)
+        store.write_note(kind, fields, about)
 
 
 def note_start(plan: TablePlan) -> None:
@@ -57,6 +63,16 @@ def has_result(plan: TablePlan) -> bool:
     return "cells" in (plan.store.note("runs", run_fields(plan)) or {})
 
 
+def image_scores(result: TableResult) -> Record:
+    """Of Gaussian noise and Oracle, by each image's id, as this run was served them."""
+    found = {}
+    for arm in (arm for arm in result.arms if arm.comes_first):
+        for _, _, stored, scores in scored_samples(arm):
+            values = values_of(arm, scores)
+            found[stored.id] = {name: values[name] for name in arm.metrics if name in values}
+    return {"scores": found}
+
+
 def note_result(result: TableResult, whole: TablePlan) -> None:
     """Under the key of the `whole` plan, of which the result may have only the first rows."""
     plan, store = result.plan, Store(whole.store.root)
@@ -65,7 +81,11 @@ def note_result(result: TableResult, whole: TablePlan) -> None:
         "key": (fields := run_fields(whole)),
         "heading": heading(plan),
         "code": fingerprint(),
-        "page": [x if isinstance(x, str) else asdict(x) for x in result_page(result)[1:]],
+        "page": [x if isinstance(x, str) else asdict(x) for x in result_page(result, True)[1:]],
+        "answer": answer(result),
+        "verdict": result.verdict,
+        "lead": lead_column(result),
+        "images": sum(arm.size for arm in result.arms),
         "cells": [asdict(cell) | {"is_claim": cell.place in checked} for cell in result.cells],
         "not_run": len(result.not_run),
         "checkpoints": plan.checkpoints(),
@@ -77,6 +97,7 @@ def note_result(result: TableResult, whole: TablePlan) -> None:
         write(store, fields | {"replaced": findings(before)}, before)
     if key_of({name: before.get(name) for name in run}) != key_of(run):
         write(store, fields, run)
+        write(store, fields, image_scores(result), IMAGE_SCORES)
 
 
 def read_runs(store: Store) -> list[Record]:

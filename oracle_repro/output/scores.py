@@ -7,12 +7,13 @@ from typing import Any
 from oracle_repro.engine.columns import GAIN, LEVEL
 from oracle_repro.engine.folders.cells import FolderCell
 from oracle_repro.engine.folders.run import Comparison
+from oracle_repro.engine.statistics import FEWEST_PROMPTS
 from oracle_repro.images import BACKGROUND
 from oracle_repro.metrics.base import Score
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.models.traits import MINIATURE_NOTE
 from oracle_repro.output.data import Records, records_grid
-from oracle_repro.output.pages import LABELS, Grid, Page
+from oracle_repro.output.pages import FEW, FEW_NOTE, LABELS, Grid, Page, figure, span
 from oracle_repro.prompts.pairing.listing import counted
 
 
@@ -26,9 +27,9 @@ def miniature_note(result: Comparison) -> str | None:
 
 
 def numbers(cell: FolderCell) -> list[str]:
-    form = "+z.3f" if cell.kind == GAIN else "z.3f"
-    ends = " to ".join(f"{end:{form}}" for end in cell.interval) if cell.interval else "none"
-    return [f"{cell.value:{form}}", ends, f"{cell.n:,}"]
+    form = "+.3f" if cell.kind == GAIN else ".3f"
+    ends = span(cell.interval, form) + FEW * (cell.prompts < FEWEST_PROMPTS)
+    return [figure(cell.value, form), ends, f"{cell.n:,}"]
 
 
 def grid_of(result: Comparison, title: str, cells: list[FolderCell]) -> Grid:
@@ -49,8 +50,8 @@ def notes(result: Comparison) -> Iterator[str]:
     yield from result.left_out
     if result.pairings[1:]:
         yield 'A difference is paired by prompt; "unclear" means that its interval includes zero.'
-    if any(cell.interval is None for cell in result.cells):
-        yield 'Where an interval is "none", there are too few prompts for one.'
+    if any(cell.prompts < FEWEST_PROMPTS for cell in result.cells):
+        yield FEW_NOTE
     if result.transparent:
         yield (
             f"{counted(result.transparent, 'image')} can have transparent pixels, which are "

@@ -2,12 +2,13 @@
 
 import tomllib
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from oracle_repro.engine.cells import Place, places
 from oracle_repro.engine.columns import GAIN, LEVEL
-from oracle_repro.engine.experiment import NORM, SECONDS, Experiment, Row, Setup
+from oracle_repro.engine.experiment import NORM, OVERALL, SECONDS, Experiment, Row, Setup
 from oracle_repro.errors import InputError
 from oracle_repro.methods.oracle.method import ObjectiveGain, Oracle
 from oracle_repro.metrics.registry import METRICS
@@ -18,6 +19,9 @@ TABLES = Path(__file__).parent / "tables"
 GAUSSIAN, ORACLE = "gaussian", "oracle"
 PAPER, MINI = "paper", "mini"
 OBJECTIVE_GAIN = ObjectiveGain.name
+VERDICT, SET_UP, OTHER = "verdict", "set-up", "other"  # what a cell bears on
+
+Rules = list[dict[str, Any]]  # each has a reason, and may name the kinds, methods and metrics
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,14 @@ class Protocol:
     batch_size: int
     tolerances: dict[str, Tolerance]  # by metric or column, or by "method column"
     scales: dict[str, float] = field(default_factory=dict)  # where not the metric's own
-    not_comparable: list[dict[str, Any]] = field(default_factory=list)  # a reason, and its claims
+    not_comparable: Rules = field(default_factory=list)
+    guesses: Rules = field(default_factory=list)  # of ours, which must not refute the paper
     stands_for: dict[str, str] = field(default_factory=dict)  # miniature names to the paper's
+
+    @property
+    def lead(self) -> str:
+        """The column that sums a method up."""
+        return OVERALL if OVERALL in self.columns else next(iter(self.columns))
 
     def experiment(self, prompts: dict[str, list[Prompt]], reading: str = "paper") -> Experiment:
         def in_reading(row: Row) -> Row:
@@ -90,6 +100,40 @@ class Table:
         if scale == MINI:
             return [claim for claim in claims if claim.metric != SECONDS]
         return [claim for claim in claims if self.in_paper(claim) is not None]
+
+    def obstacle(self, claim: Place) -> str | None:
+        """Why the paper's number is no target, whatever a run finds."""
+        if reason := reason_from(self.protocols[PAPER].not_comparable, claim):
+            return reason
+        rounding = 1.5 * self.last_digit.get(claim.metric, 0.01)
+        if claim.kind == GAIN and abs(self.in_paper(claim) or 0) <= rounding:
+            return "the paper's change is within the rounding of its numbers"
+        return None
+
+    def role(self, scale: str, claim: Place) -> str:
+        """Only Oracle's gains test the method. Its levels and Gaussian noise's test our set-up."""
+        if claim.kind == LEVEL and claim.method in (GAUSSIAN, ORACLE):
+            return SET_UP
+        if (claim.kind, claim.method) != (GAIN, ORACLE):
+            return OTHER
+        lead = self.protocols[scale].lead
+        # GenEval's categories are parts of its overall score, and no further evidence.
+        if (scale == MINI or lead == OVERALL) and claim.metric != lead:
+            return OTHER
+        return VERDICT if scale == MINI or not self.obstacle(claim) else OTHER
+
+
+def reason_from(rules: Rules, claim: Place) -> str | None:
+    for rule in rules:
+        if all(value in rule.get(name, [value]) for name, value in claim._asdict().items()):
+            return str(rule["reason"])
+    return None
+
+
+@cache
+def miniature_target() -> float:
+    """The paper's one gain in an accuracy, in points."""
+    return load_table(4).in_paper(Place(GAIN, "sdxl", "geneval", ORACLE, OVERALL)) or 0
 
 
 def table_numbers() -> list[int]:

@@ -1,24 +1,41 @@
-"""A table's result: the engine's cells, each with its verdict."""
+"""A table's result: the engine's cells, each with its verdict, and one verdict for them all."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from oracle_repro.engine.cells import Place
 from oracle_repro.engine.run import Result
 from oracle_repro.errors import InputError
-from oracle_repro.paper.definitions import MINI
+from oracle_repro.paper.definitions import MINI, VERDICT
+from oracle_repro.paper.rounds import Group
+from oracle_repro.paper.rules import (
+    DIFFERS,
+    INCONCLUSIVE,
+    NOT_RUN,
+    REPEATS,
+    REPRODUCED,
+    judge_group,
+    judge_table,
+)
 from oracle_repro.paper.selection import TablePlan
 from oracle_repro.paper.verdicts import Judged, load_stored, stored_path, with_verdict
 from oracle_repro.writing import replacing
+
+IN_PART = "reproduced in part"  # all that was run is, but some of Oracle's gains were left out
 
 
 @dataclass(frozen=True)
 class TableResult(Result):
     plan: TablePlan
     cells: Sequence[Judged]
+    # These two are of `--decide`.
+    stops: dict[Group, str] = field(default_factory=dict)  # why each group got no more seeds
+    first_round: "TableResult | None" = None
 
-    @property
+    @cached_property
     def claims(self) -> list[Judged]:
         """The cells that the table is checked for."""
         checked = set(self.plan.table.claims(self.plan.scale))
@@ -28,6 +45,31 @@ class TableResult(Result):
     def not_run(self) -> list[Place]:
         measured = {cell.place for cell in self.cells}
         return [claim for claim in self.plan.table.claims(self.plan.scale) if claim not in measured]
+
+    @property
+    def deciding(self) -> list[Judged]:
+        """Oracle's gains, on which the answer rests."""
+        return [cell for cell in self.cells if cell.role == VERDICT]
+
+    @cached_property
+    def groups(self) -> dict[Group, list[str]]:
+        """The verdicts on those gains that the options ask for, even if they failed."""
+        plan, verdicts = self.plan, {cell.place: cell.verdict for cell in self.cells}
+        found = defaultdict(list)
+        for claim in plan.protocol.places():
+            if plan.table.role(plan.scale, claim) == VERDICT:
+                found[claim.model, claim.prompts].append(verdicts.get(claim, NOT_RUN))
+        return found
+
+    @cached_property
+    def verdict(self) -> str:
+        """A miniature's is whether it repeats its stored run, which has the first round's seeds."""
+        if self.plan.scale == MINI:
+            found = {cell.verdict for cell in (self.first_round or self).claims}
+            return next((word for word in (DIFFERS, REPEATS) if word in found), INCONCLUSIVE)
+        verdict = judge_table(list(map(judge_group, self.groups.values())))
+        is_whole = sum(map(len, self.groups.values())) == self.plan.family_sizes[VERDICT]
+        return IN_PART if verdict == REPRODUCED and not is_whole else verdict
 
 
 def conclude(plan: TablePlan, result: Result) -> TableResult:

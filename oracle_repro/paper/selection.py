@@ -1,7 +1,9 @@
 """From a table and the user's options to a plan."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,14 +12,18 @@ from pydantic import Field
 
 from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import dtype_name
+from oracle_repro.engine.cells import Place
+from oracle_repro.engine.columns import GAIN
 from oracle_repro.engine.experiment import MOST_SEEDS, Setup
 from oracle_repro.engine.plan import Plan
+from oracle_repro.engine.statistics import TAIL
 from oracle_repro.engine.store import DEFAULT_STORE, Store
 from oracle_repro.engine.workers import worker_device
 from oracle_repro.errors import InputError, choose
 from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.metrics.registry import METRICS
-from oracle_repro.paper.definitions import GAUSSIAN, PAPER, Protocol, Table
+from oracle_repro.paper.definitions import GAUSSIAN, ORACLE, PAPER, Protocol, Table
+from oracle_repro.paper.rounds import ROUNDS, Group
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.registry import PROMPT_SETS, load_prompts
 
@@ -37,10 +43,18 @@ class Options(Checked):
     batch_size: int | None = Field(default=None, ge=1, le=4096)
     device: str | None = None
     store: Path = DEFAULT_STORE
+    decide: bool = False
+    hours: float | None = Field(default=None, ge=0, le=10**5)
 
     def model_post_init(self, _: Any) -> None:
         if self.column is not None and all(name.lower() in PROMPT_SETS for name in self.prompts):
             raise InputError("--column is for a file of your own; name one with --prompts.")
+        if self.hours is not None and not self.decide:
+            raise InputError("--hours limits the rounds of --decide; give that too.")
+        if self.decide and self.seeds is not None:
+            raise InputError("--decide chooses the number of seeds, so leave out --seeds.")
+        if self.decide and self.methods and ORACLE not in self.methods:
+            raise InputError("--decide is about Oracle's gains; add --method oracle.")
 
     def read(self, name: str) -> list[Prompt]:
         return load_prompts(name, column=None if name in PROMPT_SETS else self.column)
@@ -57,6 +71,29 @@ class TablePlan(Plan):
     @property
     def own(self) -> Protocol:
         return self.table.protocols[self.scale]
+
+    @property
+    def slack(self) -> float:
+        """The share of the paper's gain that a reproduction may lack."""
+        return self.table.protocols[PAPER].tolerances[GAIN].within
+
+    @cached_property
+    def family_sizes(self) -> Counter[str]:
+        """The claims of each role that a whole run judges. A part is held to the same standard,
+        or running the parts one by one would escape the correction."""
+        table, claims = self.table, self.table.claims(self.scale)
+        judged = (claim for claim in claims if self.scale != PAPER or not table.obstacle(claim))
+        return Counter(table.role(self.scale, claim) for claim in judged)
+
+    def tails(self, place: Place) -> tuple[float, float]:
+        """Bonferroni's correction: for the rounds, and then for the claims of the cell's role."""
+        is_watched = self.options.decide and place.method in (GAUSSIAN, ORACLE)
+        tail = TAIL / len(ROUNDS) if is_watched else TAIL
+        return tail, tail / max(1, self.family_sizes[self.table.role(self.scale, place)])
+
+    def with_seeds(self, multiples: dict[Group, int]) -> "TablePlan":
+        more = {group: times * self.protocol.seeds for group, times in multiples.items()}
+        return replace(self, experiment=self.experiment.model_copy(update={"more_seeds": more}))
 
     @property
     def partial(self) -> bool:
@@ -98,13 +135,16 @@ def select(table: Table, scale: str, options: Options) -> Protocol:
     names = (name.lower() if name.lower() in PROMPT_SETS else name for name in options.prompts)
     sources = dict.fromkeys(name for name in own.columns.values() if name in METRICS)
     dropped = sources.keys() - subset(f"metric {where}", options.metrics, sources).keys()
+    methods = options.methods or [ORACLE] * options.decide  # no baseline bears on the verdict
+    if options.decide and scale == PAPER and (options.limit or options.prompts):
+        raise InputError("--decide needs the table's own prompts; leave out --limit and --prompts.")
     return replace(
         own,
         columns={column: name for column, name in own.columns.items() if name not in dropped},
         models=models,
         prompts=list(dict.fromkeys(names)) or own.prompts,
         # Every gain is over Gaussian noise.
-        rows=subset(f"method {where}", options.methods and [GAUSSIAN, *options.methods], own.rows),
+        rows=subset(f"method {where}", methods and [GAUSSIAN, *methods], own.rows),
         seeds=options.seeds or own.seeds,
         batch_size=options.batch_size or own.batch_size,
     )

@@ -1,8 +1,6 @@
 """Judges each cell: a miniature's against its stored run, the others against the paper."""
 
 import json
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -14,26 +12,40 @@ from oracle_repro.engine.columns import GAIN, LEVEL, RATIO
 from oracle_repro.engine.experiment import SECONDS
 from oracle_repro.engine.gathering import Expense
 from oracle_repro.methods.oracle.method import Oracle
-from oracle_repro.metrics.registry import METRICS
-from oracle_repro.paper.definitions import MINI, ORACLE, PAPER, TABLES, Protocol, Table, Tolerance
+from oracle_repro.paper.definitions import (
+    MINI,
+    ORACLE,
+    PAPER,
+    TABLES,
+    Protocol,
+    Table,
+    Tolerance,
+    reason_from,
+)
+from oracle_repro.paper.rules import (
+    DIFFERS,
+    INCONCLUSIVE,
+    JUDGES,
+    NOT_COMPARABLE,
+    NOT_REPRODUCED,
+    Verdict,
+    despite_losses,
+    is_by_image,
+    judge_repeat,
+)
 from oracle_repro.paper.selection import TablePlan
 
-REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
-INCONCLUSIVE, NOT_COMPARABLE, NOT_RUN = "inconclusive", "not comparable", "not run"
-
-Verdict = tuple[str, str]  # and its reason
-
-# An effect of 1.43 half-widths of a 95% interval is found four times in five.
-POWER_FACTOR = 1.43
+FALLS_SHORT = "it falls short of the paper's"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Judged(Cell):
+    role: str  # "verdict", "set-up" or "other"; see `Table.role`
     expected: float | None
     tolerance: float | None
     verdict: str
     reason: str
-    paper_sign: str | None  # of a miniature's gain: "agrees", "differs" or "paper mixed"
+    paper_sign: str | None  # of a miniature's clear gain: "agrees", "differs" or "paper mixed"
 
 
 def stored_path(number: int) -> Path:
@@ -50,81 +62,6 @@ def load_stored(number: int) -> dict[str, float]:
     return {claim: cell["value"] for claim, cell in stored_claims(number).items()}
 
 
-def too_few(cell: Cell, half_width: float) -> Verdict:
-    """An interval narrows with the root of the number of samples."""
-    if cell.interval is None or half_width <= 0:
-        return INCONCLUSIVE, f"too few samples: {cell.n}"
-    factor = max(2, ((cell.interval[1] - cell.interval[0]) / 2 / half_width) ** 2)
-    # More seeds steady a paired gain, but not a level, whose prompts differ; and they change FID.
-    by_seeds = cell.kind != LEVEL and (cell.metric not in METRICS or METRICS[cell.metric].per_image)
-    need = f"about {math.ceil(factor * cell.n):,} would do" + (
-        "" if by_seeds else ", from more prompts"
-    )
-    return INCONCLUSIVE, f"too few samples: {cell.n}, where {need}"
-
-
-def judge_level(cell: Cell, expected: float, tolerance: float) -> Verdict:
-    low, high = cell.interval or (-math.inf, math.inf)
-    if low > expected + tolerance or high < expected - tolerance:
-        return NOT_REPRODUCED, "the whole interval is outside the tolerance"
-    if (excess := abs(cell.value - expected) - tolerance) > 0:
-        return too_few(cell, excess)
-    if high - low > 2 * tolerance:
-        return too_few(cell, tolerance)
-    return REPRODUCED, "within the tolerance, with an interval no wider than it"
-
-
-def judge_gain(cell: Cell, expected: float, tolerance: float) -> Verdict:
-    """The change must be there, and in the paper's direction. A larger one does no harm."""
-    low, high = sorted(
-        math.copysign(1, expected) * end for end in cell.interval or (-math.inf, math.inf)
-    )
-    if high < abs(expected) - tolerance:
-        return NOT_REPRODUCED, "the whole interval falls too far short of the paper's change"
-    if low <= 0:
-        return too_few(cell, abs(expected) / POWER_FACTOR)
-    if (shortfall := abs(expected) - tolerance - abs(cell.value)) > 0:
-        return too_few(cell, shortfall)
-    return REPRODUCED, "the interval excludes zero, and the change is near the paper's or larger"
-
-
-def judge_ratio(cell: Cell, expected: float, tolerance: float) -> Verdict:
-    """The paper's claim is that Oracle is this much faster. Being faster still does no harm."""
-    low, high = cell.interval or (0, math.inf)
-    if high < (least := expected - tolerance):
-        return NOT_REPRODUCED, "Oracle's lead in time is smaller than the paper's"
-    if low >= least:
-        return REPRODUCED, "Oracle's lead in time is near enough to the paper's, or larger"
-    return too_few(cell, abs(cell.value - least))
-
-
-def judge_repeat(cell: Cell, expected: float, tolerance: float) -> Verdict:
-    """A miniature has its stored run's seeds, so the interval has no say."""
-    near = abs(cell.value - expected) <= tolerance
-    where = f"{'within' if near else 'outside'} the tolerance of the stored miniature run"
-    return REPRODUCED if near else NOT_REPRODUCED, where
-
-
-JUDGES = {LEVEL: judge_level, GAIN: judge_gain, RATIO: judge_ratio}
-
-
-def despite_losses(
-    judge: Callable[[Cell, float, float], Verdict], cell: Cell, expected: float, tolerance: float
-) -> Verdict:
-    """A verdict is firm only if it would stand whatever the lost samples had scored."""
-    verdict = judge(cell, expected, tolerance)
-    if verdict[0] == INCONCLUSIVE or not cell.extremes:
-        return verdict
-    others = [replace(cell, value=each.value, interval=each.interval) for each in cell.extremes]
-    if others[0].value < expected < others[1].value:  # both ends can fail, on opposite sides
-        shift = expected - cell.value
-        interval = cell.interval and (cell.interval[0] + shift, cell.interval[1] + shift)
-        others.append(replace(cell, value=expected, interval=interval))
-    if all(judge(other, expected, tolerance)[0] == verdict[0] for other in others):
-        return verdict
-    return INCONCLUSIVE, f"the samples that failed ({cell.lost}) could change the verdict"
-
-
 def tolerance_for(
     protocol: Protocol, scale: str, claim: Place, expected: float
 ) -> Tolerance | None:
@@ -135,21 +72,16 @@ def tolerance_for(
     return next((tolerances[name] for name in names if name in tolerances), None)
 
 
-def stated_obstacle(protocol: Protocol, claim: Place) -> str | None:
-    """The reason that the table's file gives, if any, why the paper's number is no target."""
-    for rule in protocol.not_comparable:
-        if all(value in rule.get(name, [value]) for name, value in claim._asdict().items()):
-            return str(rule["reason"])
-    return None
-
-
 def run_obstacle(plan: TablePlan, cell: Cell, expenses: list[Expense]) -> Verdict | None:
     """Why this run's samples are not those that the expected number is for."""
-    own, group = plan.own, (cell.model, cell.prompts)
-    arm = next(n for n in plan.arms if (n.model, n.prompt_set, n.row) == (*group, cell.method))
+    own, group, is_mini = plan.own, (cell.model, cell.prompts), plan.scale == MINI
+    arm = next(each for each in plan.arms if each.name == (*group, cell.method))
     needed = plan.set_sizes[cell.prompts] * own.seeds
-    metric = METRICS.get(own.columns[cell.metric])
-    if metric and not metric.per_image and arm.size != needed:
+    if cell.optimised and not is_mini:
+        return NOT_COMPARABLE, "the method optimises this metric, with weights that we had to guess"
+    if cell.warning and not is_mini:
+        return NOT_COMPARABLE, "the detector found almost nothing"
+    if not is_by_image(cell) and arm.size != needed:
         return NOT_COMPARABLE, f"it moves with the number of images: {arm.size} here, not {needed}"
     if len(arm.prompts) < plan.set_sizes[cell.prompts] or arm.seeds < own.seeds:
         return INCONCLUSIVE, f"too few samples: {arm.size} of the table's {needed:,}"
@@ -162,23 +94,31 @@ def run_obstacle(plan: TablePlan, cell: Cell, expenses: list[Expense]) -> Verdic
         if any(e.recomputed for e in pair):
             return NOT_COMPARABLE, "one side was recomputing activations, which skews the times"
     other_reading = isinstance(arm.method, Oracle) and arm.method.reading != "paper"
-    changed = other_reading or arm.seeds != own.seeds or arm.setup != own.models[cell.model]
-    if plan.scale == MINI and changed:
+    if is_mini and (other_reading or arm.seeds != own.seeds or arm.setup != own.models[cell.model]):
         return NOT_COMPARABLE, "the seeds, reading or precision are not those of the stored run"
     return None
 
 
 def paper_sign(table: Table, cell: Cell) -> str | None:
-    """Whether a miniature's gain points as the paper's does, on all of the paper's prompt sets."""
+    """Whether a miniature's gain points as the paper's does, on all of the paper's prompt sets. A
+    gain whose interval includes zero points nowhere."""
     names = table.protocols[MINI].stands_for
     model, metric = (names.get(name, name) for name in (cell.model, cell.metric))
     claims = (Place(GAIN, model, p, cell.method, metric) for p in table.protocols[PAPER].prompts)
     signs = {np.sign(gain) for claim in claims if (gain := table.in_paper(claim)) is not None}
-    if not signs or not cell.value:
+    if not signs or cell.finding in ("unclear", "no change"):
         return None
     return (
         "paper mixed" if len(signs) > 1 else "agrees" if np.sign(cell.value) in signs else "differs"
     )
+
+
+def against_paper(protocol: Protocol, cell: Cell, expected: float, tolerance: float) -> Verdict:
+    """Where we had to guess at the paper's protocol, a shortfall may be our own."""
+    verdict = despite_losses(JUDGES[cell.kind], cell, expected, tolerance)
+    if verdict[0] == NOT_REPRODUCED and (guess := reason_from(protocol.guesses, cell.place)):
+        return INCONCLUSIVE, f"{FALLS_SHORT}, but {guess}"
+    return verdict
 
 
 def with_verdict(
@@ -190,10 +130,10 @@ def with_verdict(
     if cell.metric == SECONDS and (is_mini or cell.kind == LEVEL):
         verdict, expected = (NOT_COMPARABLE, "seconds belong to one machine"), None
     elif expected is None and is_mini and claim.prompts in plan.own.prompts:
-        verdict = NOT_REPRODUCED, "the stored run lacks this claim; record it again"
+        verdict = DIFFERS, "the stored run lacks this claim; record it again"
     elif expected is None:
         verdict = NOT_COMPARABLE, "there is no such number to compare with"
-    elif reason := stated_obstacle(plan.own, claim):
+    elif not is_mini and (reason := plan.table.obstacle(claim)):
         verdict = NOT_COMPARABLE, reason
     elif obstacle := run_obstacle(plan, cell, expenses):
         verdict = obstacle
@@ -201,12 +141,11 @@ def with_verdict(
         raise LookupError(f"Table {plan.table.number} has no tolerance for {claim}.")
     elif is_mini:
         verdict = despite_losses(judge_repeat, cell, expected, tolerance.within)
-    elif cell.kind == GAIN and abs(expected) <= 1.5 * plan.table.last_digit.get(cell.metric, 0.01):
-        verdict = NOT_COMPARABLE, "the paper's change is within the rounding of its numbers"
     else:
-        verdict = despite_losses(JUDGES[cell.kind], cell, expected, tolerance.within)
+        verdict = against_paper(plan.own, cell, expected, tolerance.within)
     return Judged(
         **{field.name: getattr(cell, field.name) for field in fields(Cell)},
+        role=plan.table.role(plan.scale, claim),
         expected=expected,
         tolerance=tolerance.within if tolerance else None,
         verdict=verdict[0],

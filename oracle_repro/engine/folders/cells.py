@@ -9,7 +9,7 @@ import numpy as np
 from oracle_repro.engine.cells import finding
 from oracle_repro.engine.columns import GAIN, LEVEL
 from oracle_repro.engine.folders.measuring import Item, Measuring
-from oracle_repro.engine.statistics import Estimate, Scores, estimate, jackknife, weighted
+from oracle_repro.engine.statistics import Estimate, Stratum, estimate, jackknife
 from oracle_repro.metrics.accuracy import Accuracy
 
 MOST_GROUPS = 50  # a column with more values than this is an id, and no way to sum up
@@ -61,25 +61,18 @@ def strata_of(measuring: Measuring, items: list[Item]) -> list[ByPrompt]:
 def compare(measuring: Measuring, own: list[Item], base: list[Item] | None) -> tuple[Estimate, int]:
     """A level, or with `base` a difference; and the number of prompts that it rests on."""
     others = {p: x for s in (strata_of(measuring, base) if base else ()) for p, x in s.items()}
-    strata: list[Scores] = []
-    count = 0
+    strata = []
     for stratum in strata_of(measuring, own):
         if base is None:
             pairs = [(sum(x) / len(x), len(x)) for x in stratum.values()]
         else:
             both = ((x, others[prompt]) for prompt, x in stratum.items() if prompt in others)
             pairs = [(sum(x) / len(x) - sum(y) / len(y), min(len(x), len(y))) for x, y in both]
-        if pairs:
-            means, sizes = np.array(pairs).T
-            strata.append(weighted(means, sizes)[:, None])
-            count += int(sizes.sum())
+        strata.append(Stratum(*np.array(pairs).reshape(-1, 2).T))
     top = measuring.scale
     bounds = (-top if base else 0, top) if isinstance(measuring.metric, Accuracy) else None
     found = estimate(strata, bounds)
-    if bounds and found.interval:
-        low, high = np.clip(found.interval, *bounds).tolist()
-        found = replace(found, interval=(low, high))
-    return replace(found, n=count), found.n
+    return found, found.prompts
 
 
 def sizes_match(measuring: Measuring, own: Path, base: Path) -> bool:

@@ -15,7 +15,7 @@ from oracle_repro.engine.store.format1 import EDITION, Format1
 from oracle_repro.engine.store.samples import Stored, prompt_name, read_record, write_sample
 from oracle_repro.engine.store.scores import Logs, Scored, subject_of
 
-BULKY = ("key", "settings", "trace", "details")  # of a record; they stay on the disk
+BULKY = ("key", "settings", "trace")  # of a record; they stay on the disk
 
 
 class Shelf:
@@ -45,6 +45,8 @@ class Shelf:
             raise ValueError("another sample's file")
         then, now = record["settings"], self.settings
         record["changed"] = [k for k in then.keys() & now.keys() if then[k] not in (None, now[k])]
+        details = record["details"].items()  # such as InitNO's success; the lists stay on the disk
+        record["details"] = {name: x for name, x in details if isinstance(x, int | float | str)}
         return Stored(path, {name: value for name, value in record.items() if name not in BULKY})
 
     def read(self, path: Path) -> Stored | None:

@@ -20,7 +20,7 @@ from oracle_repro.output.pages import LABELS, Grid
 from oracle_repro.output.report.gallery import card, look_through
 from oracle_repro.output.runs import read_runs
 from oracle_repro.paper.definitions import ORACLE, PAPER, Table, load_table, table_numbers
-from oracle_repro.paper.verdicts import (
+from oracle_repro.paper.rules import (
     INCONCLUSIVE,
     NOT_COMPARABLE,
     NOT_REPRODUCED,

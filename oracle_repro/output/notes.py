@@ -1,0 +1,156 @@
+"""What is said under a table: how it was run, what else it shows, and what went wrong."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from oracle_repro.engine.run import Result
+from oracle_repro.methods.oracle.method import Oracle
+from oracle_repro.metrics.registry import METRICS
+from oracle_repro.output.pages import LABELS
+from oracle_repro.output.wording import describe, listed
+from oracle_repro.paper.definitions import MINI, ORACLE, OTHER, SET_UP, miniature_target
+from oracle_repro.paper.results import TableResult
+from oracle_repro.paper.rounds import ROUNDS
+from oracle_repro.paper.rules import (
+    DIFFERS,
+    INCONCLUSIVE,
+    NOT_COMPARABLE,
+    NOT_REPRODUCED,
+    REPEATS,
+    REPRODUCED,
+)
+from oracle_repro.paper.verdicts import FALLS_SHORT, Judged
+from oracle_repro.prompts.pairing.listing import counted
+
+MOST_NAMED = 5
+
+
+def protocol(result: TableResult) -> Iterator[str]:
+    for model in dict.fromkeys(arm.model for arm in result.arms):
+        arms = [arm for arm in result.arms if arm.model == model]
+        setup, methods = arms[0].setup, (arm.method for arm in arms if arm.row == ORACLE)
+        steps = counted(setup.num_inference_steps or 1, "step")
+        line = f"{model} ran {steps} at guidance {setup.guidance_scale:g}, in {setup.dtype}."
+        if isinstance(oracle := next(methods, None), Oracle):
+            line += f" Oracle turned its noise {oracle.steps} times by {oracle.eta:g} radians"
+            line += "." if oracle.reading == "paper" else f", in the {oracle.reading} reading."
+        yield line
+
+
+def outcome_of_rounds(result: TableResult) -> dict[tuple[str, str], str]:
+    """A miniature has a finding where the paper's models have a verdict."""
+    least = (1 - result.plan.slack) * miniature_target()
+    words = {
+        REPRODUCED: "Oracle gains",
+        NOT_REPRODUCED: f"Oracle gains less than {least:.1f} points",
+    }
+    if result.plan.scale != MINI:
+        words = {REPRODUCED: "it has the paper's gains", NOT_REPRODUCED: "a gain falls short"}
+    return {
+        group: words.get(stop, f"undecided, and {stop}") for group, stop in result.stops.items()
+    }
+
+
+def rounds(result: TableResult) -> Iterator[str]:
+    plan = result.plan
+    for group, outcome in outcome_of_rounds(result).items():
+        yield f"After {counted(plan.seeds_on(group), 'seed')} of {' on '.join(group)}: {outcome}."
+    if result.stops:
+        yield f"Oracle's intervals are widened for {len(ROUNDS)} rounds, so stopping early is safe."
+    elif plan.options.decide:
+        yield "No seeds were added, since this run has no gain of Oracle's that they could decide."
+
+
+def failures(cells: list[Judged]) -> Iterator[str]:
+    failed = [describe(cell) for cell in cells if cell.verdict in (DIFFERS, NOT_REPRODUCED)]
+    yield from failed[:MOST_NAMED] + ["--format csv has the others."] * bool(failed[MOST_NAMED:])
+
+
+def against_stored_run(result: TableResult) -> Iterator[str]:
+    claims = (result.first_round or result).claims
+    tally, subject = (
+        Counter(c.verdict for c in claims),
+        "Its first round" if result.stops else "This run",
+    )
+    if result.verdict == REPEATS:
+        yield f"{subject} repeats the stored one, in all {tally[REPEATS]} numbers that it checks."
+    elif result.verdict == DIFFERS:
+        yield f"{subject} differs from the stored one, in {counted(tally[DIFFERS], 'number')}."
+        yield from failures(claims)
+    else:
+        reason = claims[-1].reason if claims else "its prompts are others"
+        yield f"{subject} cannot be checked against the stored one ({reason})."
+
+
+def against_paper(result: TableResult) -> Iterator[str]:
+    reasons = dict.fromkeys(cell.reason for cell in result.deciding if cell.verdict == INCONCLUSIVE)
+    short = [reason for reason in reasons if reason.startswith(FALLS_SHORT)]
+    yield from (f"A gain is undecided where {r}." for r in short if result.deciding[1:])
+    options = result.plan.options
+    if result.verdict == INCONCLUSIVE and not (options.decide or short):
+        is_cut = options.limit or not result.deciding
+        yield (
+            "A verdict needs all of the table's own prompts." if is_cut else "--decide adds seeds."
+        )
+    names = {
+        SET_UP: "Our set-up, by the levels of Gaussian noise and Oracle",
+        OTHER: "Other claims",
+    }
+    for role, name in names.items():
+        cells = [c for c in result.claims if c.role == role and c.verdict != NOT_COMPARABLE]
+        if tally := Counter(cell.verdict for cell in cells):
+            counts = listed([f'{n} "{verdict}"' for verdict, n in tally.most_common()])
+            yield f"{name}, apart from the verdict: {counts}."
+            yield from failures(cells)
+
+
+def mishaps(result: TableResult) -> Iterator[str]:
+    losses = result.work.losses
+    if losses:
+        total = sum(arm.size for arm in result.arms)
+        images = sum(loss.metric is None for loss in losses)
+        yield (
+            f"{images:,} of {total:,} images failed, and {len(losses) - images:,} "
+            "scores of the others. The gains leave out their pairs. Another run tries them again."
+        )
+        yield "A level has all of its own row's samples, so a gain can differ from two levels' gap."
+        yield from (f"Failed: {loss}" for loss in losses[:10])
+        yield from ["--json names the others."] * bool(losses[10:])
+    labels = {name: row.label for name, row in result.plan.own.rows.items()}
+    for arm, spent in zip(result.arms, result.expenses, strict=True):
+        counts = {
+            "kept their initial noise unchanged": 0 if arm.method.chooses else spent.unmoved,
+            f"failed in {arm.setup.dtype}, and were made in a wider precision": spent.widened,
+            "recomputed activations, for lack of memory or after an overflow": spent.recomputed,
+        }
+        found = {what: n for what, n in counts.items() if n}
+        found |= {} if spent.succeeded is None else {"met its thresholds": spent.succeeded}
+        row = f"{labels[arm.row]} on {arm.model} and {arm.prompt_set}"
+        yield from (f"{row}: {n:,} of {arm.size:,} samples {what}." for what, n in found.items())
+    blind = {c.place[1:4]: c.warning for c in result.cells if c.warning and c.kind == "level"}
+    yield from (f"{labels[row]} on {model}: {text}" for (model, _, row), text in blind.items())
+
+
+def fine_print(result: TableResult) -> Iterator[str]:
+    plan = result.plan
+    if plan.scale == MINI:
+        twins = [f"{a} for {b}" for a, b in plan.own.stands_for.items()]
+        yield f"The paper's signs are not measured here; they take {', '.join(twins)}."
+    else:
+        reasons = (c.reason for c in result.claims if c.verdict == NOT_COMPARABLE)
+        yield from (f"Not comparable: {reason}." for reason in dict.fromkeys(reasons))
+    yield from plan.fitted_budgets
+    for name in (name for name in ("judge", "geneval") if name in plan.protocol.columns.values()):
+        yield f"{LABELS[name]} is the {METRICS[name].unit}."
+    hardware = dict.fromkeys(f"{o['hardware']}, {o['dtype']}" for o in result.provenance)
+    yield f"Drawn on {' and '.join(hardware)}."
+
+
+def work_done(result: Result) -> Iterator[str]:
+    work, arms, damaged = result.work, result.arms, sorted(result.plan.store.damaged)
+    images, scores = sum(a.size for a in arms), sum(a.due(n) for a in arms for n in a.metrics)
+    made = f"{work.images:,} of {images:,} images and {work.scores:,} of {scores:,} scores"
+    yield f"{'Tried to make' if work.losses else 'Made'} {made}; the rest were in the store."
+    yield from (f"Damaged, and so not used: {path}" for path in damaged[:10])
+    if damaged[10:]:
+        yield f"Damaged, and so not used: {len(damaged) - 10} more files."

@@ -1,0 +1,56 @@
+"""A table's numbers and names, as text."""
+
+from oracle_repro.engine.cells import Cell
+from oracle_repro.engine.columns import GAIN, RATIO
+from oracle_repro.engine.experiment import NORM, SECONDS
+from oracle_repro.engine.statistics import FEWEST_PROMPTS
+from oracle_repro.output.pages import FEW, figure, span
+from oracle_repro.paper.definitions import MINI
+from oracle_repro.paper.selection import TablePlan
+from oracle_repro.paper.verdicts import Judged
+
+
+def form_of(plan: TablePlan, cell: Cell) -> str:
+    metric = plan.protocol.columns[cell.metric]
+    digits = (
+        4 if metric in (NORM, *plan.protocol.scales) else {SECONDS: 3, "judge": 1}.get(metric, 2)
+    )
+    return ".1f" if cell.kind == RATIO else f"{'+' * (cell.kind == GAIN)}.{digits}f"
+
+
+def number(plan: TablePlan, cell: Cell, value: float | None) -> str:
+    return "" if value is None else figure(value, form_of(plan, cell)) + "×" * (cell.kind == RATIO)
+
+
+def measured(plan: TablePlan, cell: Cell) -> str:
+    return number(plan, cell, cell.value) + "†" * cell.optimised
+
+
+def is_few(cell: Cell) -> bool:
+    return cell.distinct_prompts < FEWEST_PROMPTS
+
+
+def interval(plan: TablePlan, cell: Cell, corrected: bool = False) -> str:
+    ends = cell.corrected if corrected else cell.interval
+    return span(ends, form_of(plan, cell)) + FEW * is_few(cell)
+
+
+def describe(cell: Judged) -> str:
+    """A claim in one line, with all that is needed to judge it."""
+    ends = "{:.5g} to {:.5g}".format(*cell.corrected) if cell.corrected else "none"
+    expected, tolerance = (
+        "none" if x is None else f"{x:.5g}" for x in (cell.expected, cell.tolerance)
+    )
+    return (
+        f"{cell.place}: {cell.verdict} ({cell.reason}); expected {expected}, measured "
+        f"{cell.value:.5g}, corrected interval {ends}, tolerance {tolerance}, n = {cell.n}"
+    )
+
+
+def heading(plan: TablePlan) -> str:
+    mini = ", in miniature" if plan.scale == MINI else ""
+    return f"Table {plan.table.number}: {plan.table.title}{mini}" + " (partial)" * plan.partial
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
