@@ -14,7 +14,7 @@ from oracle_repro.output import runs
 from oracle_repro.output.notes import work_done
 from oracle_repro.output.pages import Page
 from oracle_repro.output.tables import result_page
-from oracle_repro.paper.deciding import decide
+from oracle_repro.paper.deciding import Rounds
 from oracle_repro.paper.definitions import PAPER, load_table
 from oracle_repro.paper.rehearsal import check_table
 from oracle_repro.paper.results import TableResult, conclude
@@ -63,8 +63,8 @@ def run_table(
     work = Work(display.progress, display.say, display.will_load)
     result = conclude(plan, run(plan, work, answer))
     if options.decide:
-        last, found, stops = decide(plan, result, another_round, until, display.say)
-        result = replace(conclude(last, found), stops=stops, first_round=result)
+        stops = (rounds := Rounds(plan, result, another_round, until, display.say)).decide()
+        result = replace(conclude(rounds.plan, rounds.result), stops=stops, first_round=result)
     for line in work_done(result):
         display.say(line)
     runs.note_result(result, plan)

@@ -10,6 +10,7 @@ from oracle_repro.cli.generate import generate
 from oracle_repro.cli.prompts import prompts
 from oracle_repro.cli.report import report
 from oracle_repro.cli.score import export_geneval, score
+from oracle_repro.cli.simulate import simulate
 from oracle_repro.cli.table import table
 from oracle_repro.cli.train import train
 
@@ -36,5 +37,5 @@ def main(
     pass
 
 
-for command in (generate, table, report, bench, prompts, score, export_geneval, train):
+for command in (generate, table, report, simulate, bench, prompts, score, export_geneval, train):
     app.command()(command)

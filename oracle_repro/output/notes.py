@@ -8,9 +8,8 @@ from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.output.pages import LABELS
 from oracle_repro.output.wording import describe, listed
-from oracle_repro.paper.definitions import MINI, ORACLE, OTHER, SET_UP, miniature_target
+from oracle_repro.paper.definitions import MINI, ORACLE, OTHER, ROUNDS, SET_UP, miniature_target
 from oracle_repro.paper.results import TableResult
-from oracle_repro.paper.rounds import ROUNDS
 from oracle_repro.paper.rules import (
     DIFFERS,
     INCONCLUSIVE,
@@ -39,7 +38,7 @@ def protocol(result: TableResult) -> Iterator[str]:
 
 def outcome_of_rounds(result: TableResult) -> dict[tuple[str, str], str]:
     """A miniature has a finding where the paper's models have a verdict."""
-    least = (1 - result.plan.slack) * miniature_target()
+    least = (1 - result.plan.table.slack) * miniature_target()
     words = {
         REPRODUCED: "Oracle gains",
         NOT_REPRODUCED: f"Oracle gains less than {least:.1f} points",

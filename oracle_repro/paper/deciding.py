@@ -3,24 +3,20 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from oracle_repro.engine.run import Result
-from oracle_repro.engine.survey import find_gaps
+from oracle_repro.engine.survey import gaps_of
 from oracle_repro.paper.definitions import MINI, VERDICT, miniature_target
 from oracle_repro.paper.rounds import (
-    NO_HELP,
-    NO_TIME,
-    ROUNDS,
+    Asked,
     Group,
+    Multiples,
     Question,
-    following,
-    why_stop,
+    add_seeds,
 )
-from oracle_repro.paper.rules import NOT_REPRODUCED, is_by_image
 from oracle_repro.paper.selection import TablePlan
 from oracle_repro.progress import Say
-
-SETTLED = "another part has decided the table"
 
 
 def questions_of(plan: TablePlan, result: Result) -> dict[Group, list[Question]]:
@@ -30,46 +26,42 @@ def questions_of(plan: TablePlan, result: Result) -> dict[Group, list[Question]]
     for cell in (c for c in result.cells if plan.table.role(plan.scale, c.place) == VERDICT):
         target = miniature_target() if plan.scale == MINI else plan.table.in_paper(cell.place)
         if target:
-            found[cell.model, cell.prompts].append(Question(cell, target, plan.slack * abs(target)))
+            found[cell.model, cell.prompts].append(Question.about(plan.table, cell, target))
     return found
 
 
-def seconds_for(plan: TablePlan, group: Group, result: Result, pace: float | None) -> float:
-    """What the store lacks of this group, at its stored times. `pace` is how much longer than
-    those the rounds have taken here, with their loading and scoring."""
-    each = {(e.model, e.prompts, e.method): e.total_seconds or 0 for e in result.expenses}
-    gaps = (gaps for gaps in find_gaps(plan) if gaps.arm.name[:2] == group)
-    return (pace or 1) * sum(x.images * each.get(x.arm.name, 0) for x in gaps)
+@dataclass
+class Rounds:
+    """Starts from the first round's result, and ends with the last's."""
 
+    plan: TablePlan
+    result: Result
+    run: Callable[[TablePlan], Result]
+    until: float  # on the clock of `time.monotonic`
+    say: Say
+    planned: float = 0  # seconds of the coming round, by the times that its rows have stored
+    pace: float = 1  # how much longer than planned the last round took, with loading and scoring
 
-def decide(
-    plan: TablePlan, result: Result, measure: Callable[[TablePlan], Result], until: float, say: Say
-) -> tuple[TablePlan, Result, dict[Group, str]]:
-    """From the first round's result. Also returns why each group got no more seeds. `until` is on
-    the clock of `time.monotonic`."""
-    multiples, pace = dict.fromkeys(questions_of(plan, result), ROUNDS[0]), None
-    stops: dict[Group, str] = {}
-    while True:
-        for group, questions in questions_of(plan, result).items():
-            # More seeds would change a metric of the set, which moves with the number of images.
-            is_fixed = not all(is_by_image(each.cell) for each in questions)
-            if reason := why_stop(questions, multiples[group]) or (NO_HELP if is_fixed else None):
-                stops[group] = reason
-        if NOT_REPRODUCED in stops.values() and plan.scale != MINI:
-            stops = dict.fromkeys(multiples, SETTLED) | stops
-        planned, chosen = 0.0, plan
-        for group in (group for group in multiples if group not in stops):
-            more = multiples | {group: following(multiples[group])}
-            seconds = seconds_for(wider := plan.with_seeds(more), group, result, pace)
-            if seconds and time.monotonic() + planned + seconds > until:
-                stops[group] = NO_TIME
-            else:
-                multiples, chosen, planned = more, wider, planned + seconds
-                seeds = wider.seeds_on(group)
-                say(f"Undecided for {' on '.join(group)}, so that now gets {seeds} seeds.")
-        if chosen is plan:
-            return plan, result, stops
-        started = time.monotonic()
-        plan, result = chosen, measure(chosen)
-        if planned:
-            pace = (pace or 1) * (time.monotonic() - started) / planned
+    def fits(self, multiples: Multiples, group: Group) -> bool:
+        each = {(e.model, e.prompts, e.method): e.total_seconds or 0 for e in self.result.expenses}
+        arms = (arm for arm in self.plan.with_seeds(multiples).arms if arm.name[:2] == group)
+        seconds = sum(gaps_of(arm).images * each.get(arm.name, 0) for arm in arms)
+        # What the store has already takes no time, so a rerun gets as far as the last run did.
+        if seconds and time.monotonic() + self.pace * (self.planned + seconds) > self.until:
+            return False
+        self.planned += seconds
+        return True
+
+    def measure(self, multiples: Multiples, growing: list[Group]) -> Asked:
+        self.plan, started = self.plan.with_seeds(multiples), time.monotonic()
+        for group in growing:
+            self.say(f"Undecided: {' on '.join(group)} now gets {self.plan.seeds_on(group)} seeds.")
+        self.result = self.run(self.plan)
+        if self.planned:
+            self.pace, self.planned = (time.monotonic() - started) / self.planned, 0
+        return questions_of(self.plan, self.result)
+
+    def decide(self) -> dict[Group, str]:
+        """Returns why each group got no more seeds."""
+        first = questions_of(self.plan, self.result)
+        return add_seeds(first, self.measure, self.fits, self.plan.scale != MINI)[1]

@@ -1,14 +1,16 @@
 """The tables as data: each is one file in `tables/`, beside what they all share."""
 
 import tomllib
+from collections import Counter
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from oracle_repro.engine.cells import Place, places
 from oracle_repro.engine.columns import GAIN, LEVEL
 from oracle_repro.engine.experiment import NORM, OVERALL, SECONDS, Experiment, Row, Setup
+from oracle_repro.engine.statistics import TAIL
 from oracle_repro.errors import InputError
 from oracle_repro.methods.oracle.method import ObjectiveGain, Oracle
 from oracle_repro.metrics.registry import METRICS
@@ -20,6 +22,7 @@ GAUSSIAN, ORACLE = "gaussian", "oracle"
 PAPER, MINI = "paper", "mini"
 OBJECTIVE_GAIN = ObjectiveGain.name
 VERDICT, SET_UP, OTHER = "verdict", "set-up", "other"  # what a cell bears on
+ROUNDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # of `--decide`: seeds, as a multiple of the table's
 
 Rules = list[dict[str, Any]]  # each has a reason, and may name the kinds, methods and metrics
 
@@ -121,6 +124,24 @@ class Table:
         if (scale == MINI or lead == OVERALL) and claim.metric != lead:
             return OTHER
         return VERDICT if scale == MINI or not self.obstacle(claim) else OTHER
+
+    @cached_property
+    def family_sizes(self) -> dict[str, Counter[str]]:
+        """By scale, the claims of each role that a whole run judges. A part is held to the same
+        standard, or running the parts one by one would escape the correction."""
+        judged = {scale: self.claims(scale) for scale in self.protocols}
+        judged[PAPER] = [claim for claim in judged[PAPER] if not self.obstacle(claim)]
+        return {scale: Counter(self.role(scale, x) for x in own) for scale, own in judged.items()}
+
+    def tails(self, scale: str, claim: Place, in_rounds: bool) -> tuple[float, float]:
+        """Bonferroni's correction: for the rounds, and then for the claims of the same role."""
+        tail = TAIL / len(ROUNDS) if in_rounds and claim.method in (GAUSSIAN, ORACLE) else TAIL
+        return tail, tail / max(1, self.family_sizes[scale][self.role(scale, claim)])
+
+    @property
+    def slack(self) -> float:
+        """The share of the paper's gain that a reproduction may lack."""
+        return self.protocols[PAPER].tolerances[GAIN].within
 
 
 def reason_from(rules: Rules, claim: Place) -> str | None:

@@ -5,19 +5,21 @@ interval is widened as for that many further claims, however few rounds are made
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from oracle_repro.engine.cells import Cell
+from oracle_repro.paper.definitions import ROUNDS, Table
 from oracle_repro.paper.rules import (
     INCONCLUSIVE,
     NOT_REPRODUCED,
     REPRODUCED,
     despite_losses,
+    is_by_image,
     judge_gain,
     judge_group,
 )
 
-ROUNDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # each one's seeds, as a multiple of the table's own
 FIRST_TO_GIVE_UP = 4  # with fewer seeds, their share of the variance is too uncertain
 
 Group = tuple[str, str]  # a model and a prompt set
@@ -26,6 +28,7 @@ NO_HELP, MOST_SEEDS, NO_TIME = (
     "it has the most seeds",
     "the time is spent",
 )
+SETTLED = "another part has decided the table"
 
 
 class Question(NamedTuple):
@@ -34,6 +37,10 @@ class Question(NamedTuple):
     cell: Cell
     target: float
     tolerance: float
+
+    @classmethod
+    def about(cls, table: Table, cell: Cell, target: float) -> "Question":
+        return cls(cell, target, table.slack * abs(target))
 
     @property
     def answer(self) -> str:
@@ -53,16 +60,48 @@ class Question(NamedTuple):
         return REPRODUCED if reach < max(abs(self.target), value) else INCONCLUSIVE
 
 
+Multiples = dict[Group, int]
+Asked = dict[Group, list[Question]]
+
+
 def why_stop(questions: list[Question], multiple: int) -> str | None:
     """For one group, which has `multiple` times the table's seeds: its verdict once it has one,
     or why it gets no more seeds. None if it does get more."""
     if (verdict := judge_group([question.answer for question in questions])) != INCONCLUSIVE:
         return verdict
+    if not all(is_by_image(question.cell) for question in questions):
+        return NO_HELP  # a metric of the set is compared only at the paper's number of images
     if multiple == ROUNDS[-1]:
         return MOST_SEEDS
     hopes = [question.best_hope(multiple) for question in questions]
     return NO_HELP if multiple >= FIRST_TO_GIVE_UP and judge_group(hopes) == INCONCLUSIVE else None
 
 
-def following(multiple: int) -> int:
-    return ROUNDS[ROUNDS.index(multiple) + 1]
+def add_seeds(
+    asked: Asked,
+    measure: Callable[[Multiples, list[Group]], Asked],
+    fits: Callable[[Multiples, Group], bool] = lambda multiples, group: True,
+    is_one_verdict: bool = True,
+) -> tuple[Multiples, dict[Group, str]]:
+    """From the first round's questions to each group's last multiple, and why it stopped there.
+
+    `measure` gets the multiples and the groups whose multiple has grown, and `fits` says whether
+    there is time to grow one. With `is_one_verdict`, a group that falls short ends all the rounds.
+    """
+    multiples = dict.fromkeys(asked, ROUNDS[0])
+    stops: dict[Group, str] = {}
+    while True:
+        for group in (group for group in multiples if group not in stops):
+            if reason := why_stop(asked[group], multiples[group]):
+                stops[group] = reason
+        if is_one_verdict and NOT_REPRODUCED in stops.values():
+            stops = dict.fromkeys(multiples, SETTLED) | stops
+        for group in (group for group in multiples if group not in stops):
+            more = multiples | {group: ROUNDS[ROUNDS.index(multiples[group]) + 1]}
+            if fits(more, group):
+                multiples = more
+            else:
+                stops[group] = NO_TIME
+        if not (growing := [group for group in multiples if group not in stops]):
+            return multiples, {group: stops[group] for group in multiples}
+        asked = measure(multiples, growing)

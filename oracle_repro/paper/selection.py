@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,17 +12,15 @@ from pydantic import Field
 from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import dtype_name
 from oracle_repro.engine.cells import Place
-from oracle_repro.engine.columns import GAIN
 from oracle_repro.engine.experiment import MOST_SEEDS, Setup
 from oracle_repro.engine.plan import Plan
-from oracle_repro.engine.statistics import TAIL
 from oracle_repro.engine.store import DEFAULT_STORE, Store
 from oracle_repro.engine.workers import worker_device
 from oracle_repro.errors import InputError, choose
 from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.paper.definitions import GAUSSIAN, ORACLE, PAPER, Protocol, Table
-from oracle_repro.paper.rounds import ROUNDS, Group
+from oracle_repro.paper.rounds import Group
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.registry import PROMPT_SETS, load_prompts
 
@@ -73,23 +70,11 @@ class TablePlan(Plan):
         return self.table.protocols[self.scale]
 
     @property
-    def slack(self) -> float:
-        """The share of the paper's gain that a reproduction may lack."""
-        return self.table.protocols[PAPER].tolerances[GAIN].within
-
-    @cached_property
     def family_sizes(self) -> Counter[str]:
-        """The claims of each role that a whole run judges. A part is held to the same standard,
-        or running the parts one by one would escape the correction."""
-        table, claims = self.table, self.table.claims(self.scale)
-        judged = (claim for claim in claims if self.scale != PAPER or not table.obstacle(claim))
-        return Counter(table.role(self.scale, claim) for claim in judged)
+        return self.table.family_sizes[self.scale]
 
     def tails(self, place: Place) -> tuple[float, float]:
-        """Bonferroni's correction: for the rounds, and then for the claims of the cell's role."""
-        is_watched = self.options.decide and place.method in (GAUSSIAN, ORACLE)
-        tail = TAIL / len(ROUNDS) if is_watched else TAIL
-        return tail, tail / max(1, self.family_sizes[self.table.role(self.scale, place)])
+        return self.table.tails(self.scale, place, self.options.decide)
 
     def with_seeds(self, multiples: dict[Group, int]) -> "TablePlan":
         more = {group: times * self.protocol.seeds for group, times in multiples.items()}
