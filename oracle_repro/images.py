@@ -89,12 +89,6 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
-def image_files(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.")
-    return list(filter(is_image, entries(folder)))
-
-
 def read_images(files: Sequence[Path]) -> Iterator[Image]:
     return (read_image(file, str(file)) for file in files)
 

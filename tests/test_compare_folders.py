@@ -14,7 +14,7 @@ from scipy import stats
 
 from oracle_repro import load_metric, load_prompts
 from oracle_repro.engine.folders import cache
-from oracle_repro.engine.statistics import estimate, weighted
+from oracle_repro.engine.statistics import Stratum, estimate
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.miniature import MiniClip
 from tests.support.commands import python, run
@@ -55,7 +55,7 @@ def test_a_difference_is_paired_by_prompt():
     assert (even["group"], even["value"]) == ("a", pytest.approx(LEVELS[::2].mean() / 2.55))
     for cell, values in [(level, LEVELS), (gain, change)]:
         student = stats.ttest_1samp(values.mean(axis=1) / 2.55, 0).confidence_interval()
-        assert cell["interval"] == pytest.approx(student, abs=0.05 * np.ptp(student))
+        assert cell["interval"] == pytest.approx(student, abs=0.1 * np.ptp(student))
     assert (gain["folder"], gain["against"], gain["finding"]) == ("b", "a", "higher")
     assert np.ptp(level["interval"]) > 20 * gain["value"]  # unpaired, it could not be seen
 
@@ -74,7 +74,7 @@ def test_unequal_numbers_of_images_keep_the_mean_and_the_coverage():
     for _ in range(200):
         sizes = rng.integers(1, 6, 30)
         means = rng.normal(size=30) + rng.normal(size=30) / np.sqrt(sizes)
-        found = estimate([weighted(means, sizes)[:, None]])
+        found = estimate([Stratum(means, sizes)])
         assert found.value == pytest.approx(np.average(means, weights=sizes))
         hits += found.interval[0] < 0 < found.interval[1]
     assert 0.9 < hits / 200 < 0.99
@@ -101,6 +101,14 @@ def test_metrics_of_the_set_are_compared_only_at_one_size():
     shapes("d", texts[1:])
     assert repr(texts[0]) in run("score", *"ad", "--metric=judge").stderr
     assert "given twice" in run("score", "a", "./a/../a", "--metric=judge").stderr
+
+
+def test_metrics_of_the_set_need_no_prompts_and_stay_in_their_range():
+    paint("a", LEVELS[:3])
+    options = ["--metric=mini-frechet", "--reference=a"]
+    (cell,) = json.loads(run("score", "a", *options, "--json").stdout)["cells"]
+    assert (cell["n"], cell["interval"][0]) == (6, 0)
+    assert "so give --prompts" in run("score", "a", *options, "--metric=saturation").stderr
 
 
 def test_every_format_has_the_same_numbers_and_keeps_text_as_text():

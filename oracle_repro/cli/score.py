@@ -26,7 +26,7 @@ PerPrompt = Annotated[
 ]
 PairBy = Annotated[
     str | None,
-    Option(help="file-name, captions, id, words or order. Default: what the folder's files say."),
+    Option(help="file-name, captions, id, words, order or column:NAME. Default: the evidence."),
 ]
 
 
@@ -56,12 +56,19 @@ def score(
 ) -> None:
     """Score your own images against their prompts, and compare folders of them."""
     with plain_messages(models=False):  # scores from the cache need none of their libraries
-        from oracle_repro.prompts.pairing.rules import pair_folders
+        from oracle_repro.prompts.pairing.rules import NoPrompts, pair_folders, unprompted
 
         form = chosen_format(form, json_output)
         if metric and mini:
             raise InputError("Give either --mini or --metric, not both.")
-        pairings = pair_folders(folders, prompts, per_prompt, pair_by, column)
+        try:
+            pairings = pair_folders(folders, prompts, per_prompt, pair_by, column)
+        except NoPrompts:
+            from oracle_repro.metrics.registry import METRICS
+
+            if not metric or any(name not in METRICS or METRICS[name].per_image for name in metric):
+                raise
+            pairings = list(map(unprompted, folders))
 
         from oracle_repro.engine.folders.run import default_metrics, score_folders
         from oracle_repro.engine.work import Work

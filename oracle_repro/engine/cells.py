@@ -9,7 +9,7 @@ from oracle_repro.engine.columns import GAIN, LEVEL, RATIO, Column
 from oracle_repro.engine.experiment import SECONDS, Experiment
 from oracle_repro.engine.gathering import gather
 from oracle_repro.engine.plan import Arm, Plan
-from oracle_repro.engine.statistics import Estimate
+from oracle_repro.engine.statistics import Estimate, within
 from oracle_repro.metrics.base import Metric
 
 
@@ -85,6 +85,8 @@ def make_cell(column: Column, other: Column | None, kind: str) -> Cell | None:
     if not (plain and strict):
         return None
     value, better = plain.estimate, column.metric.higher_is_better if column.metric else None
+    if kind == LEVEL and column.metric:
+        value = within(value, column.metric.limits, column.scale)
     findings = {finding(each, better) for each in (value, *plain.extremes)}
     return Cell(
         *place,

@@ -5,7 +5,7 @@ docs/verdicts.md states these rules, and `oracle-repro simulate` measures how of
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -143,6 +143,14 @@ def estimate(
     is_known = spread.variance and len(by_seeds) == len(strata)
     share = min(1.0, sum(by_seeds) / len(strata) ** 2 / spread.variance) if is_known else None
     return Estimate(value, interval, n, prompts, share)
+
+
+def within(found: Estimate, limits: Interval, scale: float) -> Estimate:
+    """With its interval cut to the values that a metric can take."""
+    if found.interval is None:
+        return found
+    (low, high), (lowest, highest) = found.interval, sorted(scale * end for end in limits)
+    return replace(found, interval=(max(low, min(lowest, found.value)), min(high, highest)))
 
 
 def leave_out(statistic: Callable[[Scores], float], features: Sequence[Scores]) -> Scores:

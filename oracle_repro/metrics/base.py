@@ -1,5 +1,6 @@
 """The interface that every metric has."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -78,6 +79,7 @@ class Metric(ABC):
     per_image: ClassVar[bool] = True
     higher_is_better: ClassVar[bool | None] = True
     miniature: ClassVar[bool] = False
+    limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of its raw value
     scale: Any = 1.0
 
     def __init_subclass__(cls) -> None:

@@ -1,5 +1,6 @@
 """The Fréchet distance between the Gaussians that fit two sets of features."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ import numpy as np
 from PIL.Image import Image
 
 from oracle_repro.errors import InputError
-from oracle_repro.images import image_files, read_images
+from oracle_repro.images import read_images
 from oracle_repro.metrics.base import Metric, Rows
+from oracle_repro.prompts.pairing.listing import list_images
 from oracle_repro.prompts.prompt import Prompt
 
 
@@ -41,6 +43,7 @@ class Frechet(Metric):
     """The distance from a reference set, on the features that a subclass gives."""
 
     per_image, higher_is_better = False, False
+    limits = (0, math.inf)
     reference_folder: Path | None = None  # of images, in place of the default reference
 
     @abstractmethod
@@ -56,10 +59,11 @@ class Frechet(Metric):
         return self.fit(read_images(files := self.reference_files()), len(files))
 
     def reference_files(self) -> list[Path]:
-        files = image_files(self.reference_folder) if self.reference_folder else []
-        if self.reference_folder and len(files) < 2:
-            raise InputError(f"The reference {self.reference_folder} must hold 2 or more images.")
-        return files
+        if (folder := self.reference_folder) is None:
+            return []
+        if len(files := list_images(folder).files) < 2:
+            raise InputError(f"The reference {folder} must hold 2 or more images.")
+        return [folder / file for file in files]
 
     def checkpoints(self) -> list[str]:
         if self.reference_folder is None:

@@ -20,7 +20,7 @@ def saturation(pixels: Tensor) -> Tensor:
 class Saturation(Metric):
     name, label = "saturation", "Saturation"
     unit, scale = "per cent", 100.0
-    higher_is_better = None
+    higher_is_better, limits = None, (0, 1)
 
     def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
         return torch.stack([saturation(to_tensor(image)) for image in images])

@@ -1,5 +1,6 @@
 """The Vendi score (Friedman and Dieng 2023): the effective number of different images."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -31,7 +32,7 @@ class Diversity(Metric):
     """Vendi over the whole set, on the features that a subclass gives."""
 
     unit = "effective number of images"
-    per_image = False
+    per_image, limits = False, (1, math.inf)
 
     def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
         return vendi(rows)

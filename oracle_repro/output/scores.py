@@ -48,10 +48,6 @@ def grid_of(result: Comparison, title: str, cells: list[FolderCell]) -> Grid:
 def notes(result: Comparison) -> Iterator[str]:
     yield from (f"{x.label}: {x.unit}." for x in metrics_of(result).values() if x.unit)
     yield from result.left_out
-    if result.pairings[1:]:
-        yield 'A difference is paired by prompt; "unclear" means that its interval includes zero.'
-    if any(cell.prompts < FEWEST_PROMPTS for cell in result.cells):
-        yield FEW_NOTE
     if result.transparent:
         yield (
             f"{counted(result.transparent, 'image')} can have transparent pixels, which are "
@@ -70,7 +66,11 @@ def scores_page(result: Comparison) -> Page:
     )
     pairings = (line for pairing in result.pairings for line in pairing.describe())
     heading = f"Scores of {', '.join(folders)}"
-    return [heading, *pairings, *(grid for grid in grids if grid.rows), *notes(result)]
+    legend = ['A difference is paired by prompt; "unclear" means that its interval includes zero.']
+    legend = legend * bool(others) + [FEW_NOTE] * any(
+        c.prompts < FEWEST_PROMPTS for c in result.cells
+    )
+    return [heading, *pairings, *(grid for grid in grids if grid.rows), *legend, *notes(result)]
 
 
 def image_records(result: Comparison, scored: bool = True) -> Records:
@@ -93,7 +93,7 @@ def images_page(result: Comparison) -> Page:
     unused = [name for name in ("id", "group") if not any(record[name] for record in records)]
     grid = records_grid("Each image", records, ["folder", *unused], labels=4 - len(unused))
     pairings = (line for pairing in result.pairings for line in pairing.describe())
-    return ["Scores of each image", *pairings, grid, *filter(None, [miniature_note(result)])]
+    return ["Scores of each image", *pairings, grid, *notes(result)]
 
 
 def score_records(result: Comparison) -> Records:

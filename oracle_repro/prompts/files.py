@@ -19,6 +19,7 @@ MOST_MEGABYTES = 32  # all of COCO val's captions take 4
 MOST_PROMPTS = 500_000
 CAPTIONS = (".txt", ".caption")
 NOTES = ("readme", "license", "licence")  # beside the prompts of a folder
+SETTINGS = re.compile(r"\n(?:Negative prompt:|Steps: \d)")  # which AUTOMATIC1111 saves after one
 FENCE = re.compile(r"^[ \t]*(?:```+|~~~+)[ \t]*\w*[ \t]*$", re.MULTILINE)
 
 READERS = {
@@ -68,7 +69,7 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error}.") from error
 
 
-def counted(found: Iterable[Prompt]) -> list[Prompt]:
+def within_limits(found: Iterable[Prompt]) -> list[Prompt]:
     if not (prompts := list(islice(found, MOST_PROMPTS + 1))):
         raise Unreadable("it holds no prompts")
     if len(prompts) > MOST_PROMPTS:
@@ -81,14 +82,15 @@ def read_prompts(path: Path, column: str | None = None) -> list[Prompt]:
         if (reader := READERS.get(path.suffix.lower())) is None:
             raise Unreadable(f"its name must end in one of {', '.join(READERS)}")
         columns = COLUMNS if column is None else (column.strip().lower(),)
-        return counted(reader(unfenced(read_text(path)), columns))
+        return within_limits(reader(unfenced(read_text(path)), columns))
 
 
 def read_one(path: Path, column: str | None = None) -> Prompt:
     """A file that holds a single prompt, such as an image's caption."""
     with reading(path):
         if path.suffix.lower() in CAPTIONS:
-            prompts = counted(Prompt(x) for x in read_text(path).split("\n") if x.strip())
+            lines = SETTINGS.split(read_text(path))[0].split("\n")
+            prompts = within_limits(Prompt(line) for line in lines if line.strip())
         else:
             prompts = read_prompts(path, column)
         if prompts[1:]:
@@ -110,4 +112,4 @@ def read_folder(folder: Path, column: str | None = None) -> list[Prompt]:
                 yield replace(prompt, id=path.stem, group=prompt.group or group)
 
     with reading(folder):
-        return counted(prompts_in(folder, None))
+        return within_limits(prompts_in(folder, None))

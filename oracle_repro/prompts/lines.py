@@ -15,6 +15,8 @@ OPENS_JSON = re.compile(
 MARKS = {
     r".*\S *\t.*\S": "has a tab, as in a table without a header; add a header with a column prompt",
     r"\s*\d+[,;|](?!\d{3}\b)\S": "starts with an id, as in a table; add a header such as id,prompt",
+    r"(?i)\s*\S+\.(png|jpe?g|webp)\b": "starts with a file's name; add the header file_name,text",
+    r"\s*--prompt\s": "holds a program's options; keep only the prompts",
     r"\s*\|.*\|\s*$": "is a row of a Markdown table; call the prompts' column prompt",
     r"\s*(\d+[.):]|[-*•])\s": "starts with a list's number or bullet; remove those",
     r"\s*([\"']).*\1,\s*$": "is a quoted item of a list; remove the quotation marks and commas",
@@ -38,7 +40,10 @@ def line_prompts(text: str, columns: Columns) -> Iterator[Prompt]:
         try:
             yield from (jsonl_prompts if is_by_line else json_prompts)(text, columns)
         except Unreadable as error:
-            raise Unreadable(f"it begins as JSON does, but {error}. {AS_TYPED}") from error
+            raise Unreadable(
+                f"it begins as JSON does, but {error}. Write it as valid JSON, in which "
+                "a prompt may itself be any text"
+            ) from error
     elif columns != COLUMNS or is_table(text, columns):
         yield from table_prompts(text, columns)
     else:

@@ -22,6 +22,8 @@ from oracle_repro.prompts.records import (
 )
 
 DEEPEST = 5
+SENTENCE = re.compile(r"(an?|the) |(\S+ ){4}", re.IGNORECASE)
+AS_RECORDS = 'save a list of records such as {"prompt": "a cat", "group": "easy"}'
 # A key with such a name is a field of a record, and so neither an id nor a group.
 FIELDS = (
     *FILE_COLUMNS,
@@ -29,7 +31,7 @@ FIELDS = (
     *GROUP_COLUMNS,
     *"""ids tags categories name names title description author source version date license info
     meta metadata note notes model models label labels image images seed seeds negative negatives
-    negative_prompt negative_prompts""".split(),
+    negative_prompt negative_prompts style styles""".split(),
 )
 
 
@@ -58,6 +60,14 @@ def starts_with(value: Any, kind: type) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], kind)
 
 
+def is_field(key: str, value: Any) -> bool:
+    """Whether a list is a column of ids, file names or the like, and so no group of prompts."""
+    if named([key], FIELDS) or re.search(r"[\W_](id|name|path|file|url)s?$", key, re.IGNORECASE):
+        return True
+    items = value if isinstance(value, list) else [None]
+    return all(isinstance(x, str) and (x.isdecimal() or is_image_name(x)) for x in items)
+
+
 def by_key(key: str) -> dict[str, str]:
     return {"file_name" if is_image_name(key) else "id": key}
 
@@ -68,13 +78,13 @@ class Reader:
 
     columns: Columns
     steps: tuple[str, ...] = ()
-    known: dict[str, str] = field(default_factory=dict)
+    known: dict[str, Any] = field(default_factory=dict)
 
     @property
     def place(self) -> str:
         return " of ".join(reversed(self.steps)) or "it"
 
-    def at(self, step: str, **known: str) -> "Reader":
+    def at(self, step: str, **known: Any) -> "Reader":
         if len(self.steps) == DEEPEST:
             raise Unreadable(f"{self.place} is nested too deeply")
         return Reader(self.columns, (*self.steps, step), self.known | known)
@@ -116,7 +126,11 @@ class Reader:
             )
 
     def in_groups(self, data: dict[str, Any], keys: list[str]) -> Iterator[Prompt]:
-        if len(keys) > 1 and (fields := named(keys, FIELDS)):
+        if text := next((key for key in keys if SENTENCE.match(key)), None):
+            raise Unreadable(
+                f"the key {text!r} reads as a prompt, and not as a group; {AS_RECORDS}"
+            )
+        if len(keys) > 1 and (fields := [key for key in keys if is_field(key, data[key])]):
             other = next(key for key in keys if key != fields[0])
             raise self.either(fields[0], other)
         for key in keys:
@@ -127,7 +141,7 @@ class Reader:
     def either(self, first: str, second: str) -> Unreadable:
         return Unreadable(
             f"{self.place} may have prompts under both {first!r} and {second!r}; keep one, or "
-            "choose with --column"
+            f"choose it with --column. If both are groups, {AS_RECORDS}"
         )
 
     def with_column(self, data: dict[str, Any], key: str) -> Iterator[Prompt]:
@@ -138,7 +152,7 @@ class Reader:
             rivals += [name for name in others if starts_with(data[name], str)]
         elif named([key], ("text",)):
             lists = (name for name in others if starts_with(data[name], str))
-            rivals += [name for name in lists if not named([name], FIELDS)]
+            rivals += [name for name in lists if not is_field(name, data[name])]
         if not rivals or self.columns != COLUMNS:
             return self.item(data)
         # Texts in lists of one length could as well be columns.
@@ -166,6 +180,10 @@ class Reader:
             return (prompt for n, item in items for prompt in self.at(f"item {n}").item(item))
         if not isinstance(data, dict):
             return self.item(data)
+        if starts_with(data.get("columns"), str) and starts_with(data.get("data"), list):
+            rows = (row if isinstance(row, list) else [] for row in data["data"])  # pandas' "split"
+            names = list(map(str, data["columns"]))
+            return self.anywhere([dict(zip(names, row, strict=False)) for row in rows])
         if self.is_record(data):
             return self.with_column(data, the_column(data, self.columns, self.place))
         if keys := [key for key, value in data.items() if self.holds_records(value)]:

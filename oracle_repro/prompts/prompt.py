@@ -1,7 +1,7 @@
 """One prompt of a set."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oracle_repro.prompts.spec import Spec
 
@@ -13,6 +13,8 @@ class Prompt:
     file_name: str | None = None  # of its image, where the set or the user's file gives one
     id: str | None = None
     group: str | None = None  # such as one of DrawBench's categories
+    # Its record's other one-word values, by column. Its images may be named after any of them.
+    keys: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def meaning(self) -> tuple[str, str]:

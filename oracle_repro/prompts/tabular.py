@@ -15,7 +15,7 @@ NO_DELIMITER = "\0"  # under a header of one column, a comma is part of the prom
 BLANK = " \n" + "".join(DELIMITERS)
 HEADER_WITHIN = 30  # lines
 MARKDOWN_RULE = re.compile(r"\s*\|?\s*:?-{2,}:?\s*\|[-:|\s]*")  # under a Markdown table's header
-VALUES = ("text", "caption")  # the names of a column that are also likely as a cell
+VALUES = ("text", "caption", "captions")  # the names of a column that are also likely as a cell
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def title_or_header(lines: list[str], first: Header, second: Header) -> Header:
 
 def has_label(header: Header) -> bool:
     """Whether it has a column such as `id`, which a row would hardly have as a cell."""
-    return bool(labels(dict.fromkeys(header.names, "x")))
+    return bool(labels(dict.fromkeys(header.names, "x")).keys() - {"keys"})
 
 
 def is_data(lines: list[str], header: Header) -> bool:
@@ -130,7 +130,7 @@ def is_data(lines: list[str], header: Header) -> bool:
     above = [
         split(line, header.delimiter) for line in lines[: header.line - 1] if line.strip(BLANK)
     ]
-    if has_label(header):
+    if has_label(header) or named(header.names, COLUMNS)[1:]:
         return False
     # Over several columns a title has fewer cells. Over one, it cannot be told from a prompt.
     filled = sum(bool(name.strip()) for name in header.names)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from oracle_repro import InputError, load_prompts
-from oracle_repro.prompts.pairing.rules import pair_folders, pair_up
+from oracle_repro.prompts.pairing.rules import Pairer, pair_folders
 from oracle_repro.prompts.prompt import Prompt
 
 TEXTS = [
@@ -42,7 +42,7 @@ def lines(*records):
 def paired(names, prompts, folder="images", **options):
     for name in names:
         write(f"{folder}/{name}")
-    found = pair_up(Path(folder), prompts, **options)
+    found = Pairer(**options).pair(Path(folder), prompts)
     pairs = zip(found.files, found.prompts, strict=True)
     return {file.relative_to(folder).as_posix(): prompt.text for file, prompt in pairs}, found.rule
 
@@ -75,6 +75,8 @@ BY_WORDS = {
 BY_NUMBER = {
     "prompt, then seed": lambda n, text, k: f"Image_{n}_{k}.png",
     "from one": lambda n, text, k: f"sd1.5-{n + 1:03}-{1337 * k}.png",
+    "seed after the prompt's place": lambda n, text, k: f"{n}_{n + k + 10}.png",
+    "run first": lambda n, text, k: f"run{k}/{n}.png",
     "seed first": lambda n, text, k: f"seed{k}_{n}.png",
     "subfolders": lambda n, text, k: f"prompt {n}/{hashed(n, k)}.png",
     "geneval": lambda n, text, k: f"{n:05}/samples/{k:04}.png",
@@ -102,7 +104,10 @@ def test_a_prompts_words_in_a_name(kind):
 @pytest.mark.parametrize("kind", BY_NUMBER)
 def test_a_gapless_numbering(kind):
     found, rule = paired(truth := layout(BY_NUMBER[kind]), prompts_with())
-    assert (found, rule) == (truth, "by the number in each name, in the prompts' order")
+    assert (found, rule) == (
+        truth,
+        f"by the number in each name, from {int(kind == 'from one')}, in the prompts' order",
+    )
 
 
 @pytest.mark.parametrize("ids", [IDS, NUMBERS])
@@ -165,12 +170,21 @@ def captioned(kind):
         rows.append({"file_name": "images/" * (kind == "above") + name, "text": text})
         if kind in (".txt", ".caption", ".png.txt"):
             write(f"images/{number}{kind}", text + "\r\n")
+        elif kind == "settings":
+            write(f"images/{number}.txt", f"{text}\nNegative prompt: blur\nSteps: 20, Seed: 1")
+        elif kind == ".json":
+            write(f"images/{number}.json", json.dumps({"seed": 1, "prompt": text}))
         elif kind == "subfolder's metadata":
             write(f"images/{number}/metadata.jsonl", lines({"prompt": text}))
         elif kind == "subfolder's prompt":
             write(f"images/{number}/prompt.txt", text)
     if kind in ("above", "beside"):
         write("images/" * (kind == "beside") + "metadata.jsonl", lines(*rows))
+    elif kind == "metadata.json":
+        write("images/metadata.json", json.dumps(rows))
+    elif kind == "ids":
+        rows = ({"id": number, "prompt": text} for number, text in zip(NUMBERS, TEXTS, strict=True))
+        write("images/metadata.jsonl", lines(*rows))
     elif kind == "csv":
         cells = (f'{row["file_name"]},"{row["text"]}"' for row in rows)
         write("images/metadata.csv", "\n".join(["file_name,caption", *cells]))
@@ -178,7 +192,14 @@ def captioned(kind):
 
 
 CAPTIONS = [".txt", ".caption", ".png.txt", "beside", "above", "csv"]
-CAPTIONS += ["subfolder's metadata", "subfolder's prompt"]
+CAPTIONS += [
+    "settings",
+    ".json",
+    "metadata.json",
+    "ids",
+    "subfolder's metadata",
+    "subfolder's prompt",
+]
 
 
 @pytest.mark.parametrize("prompts", [None, prompts_with(IDS)], ids=["alone", "with prompts"])
@@ -189,14 +210,14 @@ def test_a_folders_own_captions(kind, prompts):
 
 def test_captions_keep_the_labels_of_the_prompts():
     paired(captioned(".txt"), None)
-    assert [prompt.id for prompt in pair_up(Path("images"), prompts_with(IDS)).prompts] == IDS
+    assert [prompt.id for prompt in Pairer().pair(Path("images"), prompts_with(IDS)).prompts] == IDS
 
 
 @pytest.mark.parametrize(
     ("kind", "file", "text", "message"),
     [
         (".txt", "9.png", "", "have no caption: '9.png'"),
-        (".txt", "3.txt", "a cat\nSteps: 20", "3.txt: it has 2 lines"),
+        (".txt", "3.txt", "a cat\na dog", "3.txt: it has 2 lines.*--pair-by"),
         (".txt", "3.txt", "a cat", "not among the prompts: 'a cat'"),
         ("beside", "3.txt", "Zebra", "give '3.png' different captions"),
         (
@@ -219,7 +240,7 @@ def test_contact_sheets_and_other_subfolders_are_left_out_and_named():
     truth = layout(lambda n, _, k: f"{n}/{k}.png")
     strays = ["grid-0001.png", "0/Grid.jpg", "1/old/0.png"]
     assert paired([*truth, *strays], prompts_with())[0] == truth
-    said = " ".join(pair_up(Path("images"), prompts_with()).describe())
+    said = " ".join(Pairer().pair(Path("images"), prompts_with()).describe())
     assert all(name in said for name in strays)
     grid = {"grid_0.png": "grid", "cat_0.png": "cat"}
     assert paired(grid, prompts_with(texts=["cat", "grid"]), folder="other")[0] == grid
@@ -235,9 +256,9 @@ THREE = ["a red circle", "a blue square", "a green ring"]
         ("0|1|3", None, r"gaps.*'2\.png'"),
         ("0|1|2 (1)", None, r"not named like '0\.png': '2 \(1\)\.png'"),
         ("0|1|final", None, r"'final\.png'"),
-        ("x|y|z", None, "no prompt's id, words or number"),
+        ("x|y|z", None, "no id or words of a prompt"),
         ("17|301|9000", None, "give the prompts an id"),
-        ("seed0|seed1|seed2", None, "no prompt's id, words or number"),
+        ("seed0|seed1|seed2", None, "no id or words of a prompt"),
         ("0_cat|1_dog|2_hen", None, "not named like"),
         ("|".join(f"{a}_{b}" for a in "012" for b in "012"), None, "order is unclear"),
         ("|".join(f"{a}_{b}" for a in "012" for b in "012"), [2, 0, 1], "could each be the id"),
@@ -251,6 +272,10 @@ THREE = ["a red circle", "a blue square", "a green ring"]
         ("0_a_red_circle|1_a_blue_square|2_a_green_ring", [2, 0, 1], "by the id .* but for"),
         ("p|q|r|r copy", "pqr", r"'r copy\.png'"),
         ("p|q|s", "pqr", r"(?s)'s\.png'.*no image: 'a green ring'"),
+        ("|".join(f"prompt{a}_sample{b}" for a in "01" for b in "012"), "012", "order is unclear"),
+        ("|".join(f"{a}_{b}" for a in "012" for b in "123"), "123", "order is unclear"),
+        ("prompt0_0|prompt0_1|prompt0_2", None, "order is unclear"),
+        ("00000/0|00000/1|00000/2", "012", "order is unclear"),
         ("p|q", "ppq", "fits several prompts"),
     ],
 )
@@ -258,6 +283,61 @@ def test_an_unclear_folder_is_refused_by_name(names, ids, message):
     with pytest.raises(InputError, match=message) as refusal:
         paired([f"{name}.png" for name in names.split("|")], prompts_with(ids, THREE))
     assert "--pair-by order" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        (lambda n, _, k: f"{['sdxl', 'oracle'][k]}/{n}.png", "name each as a folder to score"),
+        (lambda n, _, k: f"{42 + k}/{n}.png", "call them seed0, seed1"),
+        (lambda n, _, k: f"{6 * k + n:05}-{42 + k}.png", "all prompts for each seed"),
+        (lambda n, _, k: f"{n:05}-{42 + n % 2}.png", "may be unfinished"),
+        (lambda n, _, k: f"{n}.png" if k else f"x/{n}.png|y/{n}.png", "Most images are in"),
+    ],
+)
+def test_no_advice_leads_to_a_wrong_pairing(name, message):
+    names = "|".join(layout(name)).split("|")
+    with pytest.raises(InputError, match=message) as refusal:
+        paired(names, prompts_with())
+    assert not re.search("--pair-by order|--per-prompt", str(refusal.value))
+    with pytest.raises(InputError):
+        paired(names, prompts_with(), per_prompt=2, rule="order" if "/" in names[0] else None)
+
+
+def test_a_sheet_that_is_named_as_its_subfolder_is_left_out():
+    truth = layout(lambda n, text, k: f"{slug(text)}/{k}.png")
+    assert paired([*truth, *(f"{slug(text)}.png" for text in TEXTS)], prompts_with())[0] == truth
+
+
+@pytest.mark.parametrize("header", ["case_number,prompt", ",prompt", "index,prompt,id"])
+def test_any_column_that_fits_the_names_stops_a_guess(header):
+    rows = (
+        f'{own}.0,"{text}"' + f",{n}" * (header.count(",") - 1)
+        for n, (own, text) in enumerate(zip(NUMBERS, TEXTS, strict=True))
+    )
+    write("p.csv", "\n".join([header, *rows]))
+    truth, prompts = layout(lambda n, *_: f"{NUMBERS[n]}.png", each=1), load_prompts("p.csv")
+    with pytest.raises(InputError, match=r"but for .* by the column"):
+        paired(truth, prompts)
+    assert paired(truth, prompts, rule=f"column:{header.split(',')[0]}")[0] == truth
+
+
+def test_an_unusual_id_column_serves_where_nothing_else_does():
+    write("p.jsonl", lines(*({"qid": own, "text": t} for own, t in zip(IDS, TEXTS, strict=True))))
+    truth = layout(lambda n, _, k: f"{IDS[n]}_{k}.png")
+    assert paired(truth, load_prompts("p.jsonl")) == (truth, "by the column 'qid' in each name")
+
+
+@pytest.mark.parametrize("name", ["{group}/{place:05}.jpg", "{n}_{text}.png", "{group}/{n}.png"])
+def test_each_image_keeps_its_own_group(name):
+    texts = ["a red circle", "a cat", "a red circle", "a dog"]
+    prompts = [Prompt(text, group=["easy", "hard"][n // 2]) for n, text in enumerate(texts)]
+    names = [
+        name.format(group=p.group, place=n % 2, n=n, text=p.text) for n, p in enumerate(prompts)
+    ]
+    paired(names, prompts)
+    found = Pairer().pair(Path("images"), prompts)
+    assert (found.files, found.prompts) == ([Path("images", name) for name in names], prompts)
 
 
 def test_an_image_in_two_formats_is_not_counted_twice():

@@ -9,7 +9,7 @@ import numpy as np
 from oracle_repro.engine.cells import finding
 from oracle_repro.engine.columns import GAIN, LEVEL
 from oracle_repro.engine.folders.measuring import Item, Measuring
-from oracle_repro.engine.statistics import Estimate, Stratum, estimate, jackknife
+from oracle_repro.engine.statistics import Estimate, Stratum, estimate, jackknife, within
 from oracle_repro.metrics.accuracy import Accuracy
 
 MOST_GROUPS = 50  # a column with more values than this is an id, and no way to sum up
@@ -100,6 +100,7 @@ def make_cells(measuring: Measuring) -> Iterator[FolderCell]:
     metric, (first, *others) = measuring.metric, measuring.items
     for folder, base in [*((f, None) for f in measuring.items), *((f, first) for f in others)]:
         for part, found, prompts in estimates(measuring, folder, base):
+            found = found if base else within(found, metric.limits, measuring.scale)
             where = (GAIN if base else LEVEL, str(folder), metric.name, *part)
             cell = FolderCell(*where, found.value, found.interval, found.n, prompts)
             said = finding(found, metric.higher_is_better)

@@ -14,7 +14,7 @@ from oracle_repro.metrics.base import Score
 from oracle_repro.metrics.frechet import Frechet
 from oracle_repro.metrics.registry import METRICS, load_metric
 from oracle_repro.prompts.pairing.listing import some
-from oracle_repro.prompts.pairing.rules import Pairing
+from oracle_repro.prompts.pairing.rules import NO_RULE, Pairing
 
 PAPER = ("hpsv2", "imagereward", "pickscore", "aesthetics", "vendi", "clip", "saturation")
 MINIATURE = ("judge", "mini-clip", "mini-vendi", "mini-frechet", "saturation")
@@ -40,7 +40,7 @@ def check_alike(pairings: list[Pairing]) -> None:
         raise InputError("A folder is given twice; name each one once.")
     first, *others = ({prompt.meaning for prompt in each.prompts} for each in pairings)
     for pairing, own in zip(pairings[1:], others, strict=True):
-        if texts := sorted({text for text, _ in first ^ own}):
+        if pairing.rule != NO_RULE and (texts := sorted({text for text, _ in first ^ own})):
             raise InputError(
                 f"{pairings[0].folder} and {pairing.folder} can be compared only on the same "
                 f"prompts, and these are not the same in both: {some(texts, 3)}."

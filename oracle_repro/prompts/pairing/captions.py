@@ -45,6 +45,14 @@ def read_metadata(path: Path, column: str | None) -> list[Prompt]:
         raise
 
 
+def from_json(path: Path) -> list[Prompt]:
+    """A .json file beside images may hold anything, so it counts only where it names a prompt."""
+    for column in ("prompt", "caption", "text") if path.is_file() else ():
+        with suppress(InputError):
+            return read_prompts(path, column)
+    return []
+
+
 def add_rows(captions: Captions, listing: Listing, path: Path, rows: list[Prompt]) -> None:
     """Each row's `file_name` starts at the metadata's own folder, which may be the one above."""
     root, start = listing.folder.resolve().parts, path.parent.resolve().parts
@@ -79,6 +87,11 @@ def read_captions(listing: Listing, column: str | None) -> Captions:
                 captions.unnamed += rows
             else:
                 shared[inner] = path.name, rows[0]
+        if rows := from_json(path := folder / inner / "metadata.json"):
+            if any(row.file_name for row in rows):
+                add_rows(captions, listing, path, rows)
+            elif inner.parts and not rows[1:]:
+                shared.setdefault(inner, (path.name, rows[0]))
         if inner.parts and inner not in shared and (folder / inner / ONE_PROMPT).is_file():
             shared[inner] = ONE_PROMPT, read_one(folder / inner / ONE_PROMPT)
     for file in listing.files:
@@ -87,6 +100,8 @@ def read_captions(listing: Listing, column: str | None) -> Captions:
         names = (name + ending for name in (file.stem, file.name) for ending in CAPTIONS)
         for path in (path for name in names if (path := folder / file.parent / name).is_file()):
             captions.add("by the caption file beside each", file, [read_one(path)])
+        if len(rows := from_json(folder / file.with_suffix(".json"))) == 1:
+            captions.add("by the .json file beside each", file, rows)
     for path in () if captions.of_image else (folder.resolve().parent / n for n in METADATA):
         with suppress(InputError, OSError):  # it need not be about this folder at all
             add_rows(captions, listing, path, read_metadata(path, column))

@@ -1,14 +1,14 @@
 """Chooses the one rule that pairs a whole folder, and stops if any other evidence disagrees."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from oracle_repro.prompts.pairing.evidence import Evidence, Unclear
+from oracle_repro.prompts.pairing.evidence import Evidence, Misordered, Unclear
 from oracle_repro.prompts.pairing.file_names import by_file_name
-from oracle_repro.prompts.pairing.ids import are_positions, by_id, ids_of
+from oracle_repro.prompts.pairing.ids import are_positions, by_id, ids_of, other_id_columns
 from oracle_repro.prompts.pairing.listing import Listing, some
 from oracle_repro.prompts.pairing.numbering import by_numbering, by_order, miscount
 from oracle_repro.prompts.pairing.shapes import Marks, letters, name_of, odd_names
@@ -18,6 +18,7 @@ from oracle_repro.prompts.prompt import Prompt
 # What a user can ask for, and where a case has that evidence.
 RULES = {"file-name": "file_names", "captions": "captions", "id": "ids", "words": "words"}
 RULES |= {"order": "order"}
+COLUMN = "column:"  # before the name of another column that holds the ids
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Case:
     prompts: Sequence[Prompt]
     captions: Evidence
     per_prompt: int | None
-    has_order: bool  # the prompts of a folder come in an order that no one chose
+    no_order: str = ""  # why the prompts' order says nothing of the images, if that is so
 
     @cached_property
     def file_names(self) -> Evidence:
@@ -66,6 +67,9 @@ class Case:
     def ids(self) -> Evidence:
         return by_id(self.names, ids_of(self.prompts))
 
+    def ids_in(self, column: str) -> Evidence:
+        return by_id(self.names, ids_of(self.prompts, column), f"column {column!r}")
+
     @property
     def order(self) -> Evidence:
         return by_order(self.listing.files, len(self.prompts), self.per_prompt)
@@ -76,8 +80,8 @@ class Case:
             if images != (self.per_prompt or 1):
                 raise Unclear(miscount(images, prompts, self.per_prompt))
             return replace(self.order, rule="with the only prompt")
-        if not self.has_order:
-            raise Unclear("The names lack the prompts' ids, and a folder of prompts has no order.")
+        if self.no_order:
+            raise Unclear(self.no_order)
         # The words will show whether a guess at the images in a row is right.
         per_prompt = self.per_prompt or (images // prompts if self.is_worded else None)
         return by_numbering(self.names, prompts, per_prompt)
@@ -95,49 +99,63 @@ class Case:
             return self.is_telling(file) and not (is_part and chosen.is_stated)
         return all(self.prompts[place].meaning != prompt.meaning for place in theirs)
 
-    def objections(self, chosen: Evidence, others: list[Evidence]) -> Iterator[str]:
-        """Where other evidence gives an image another prompt. Even one image is enough."""
+    def unopposed(self, chosen: Evidence, others: list[Evidence]) -> Evidence:
+        """It is enough that other evidence gives one image another prompt."""
         for other in others:
             for file in (f for f in other.owners if self.disagrees(other, chosen, f)):
                 own, theirs = (self.prompts[min(x.owners[file])].text for x in (chosen, other))
-                name = some([file])
-                yield f"{name} is for {own!r} {chosen.rule}, but for {theirs!r} {other.rule}."
-                yield "--pair-by can say which rule is right."
-                return
-
-    def last_resort(self, stated: list[Evidence]) -> Evidence:
-        """The numbering. If that fails, the faults are those of the rule that came nearest."""
-        half = len(self.prompts) / 2
-        near = stated or [x for x in (self.ids, self.words) if len(x.covered) > half]
-        try:
-            if not stated:
-                return self.numbering()
-        except Unclear:
-            if not near:
-                raise
-        raise Unclear(*self.faults(near[0]))
+                raise Unclear(
+                    f"{some([file])} is for {own!r} {chosen.rule}, but for {theirs!r} "
+                    f"{other.rule}.",
+                    f"--pair-by can say which is right: {', '.join(RULES)} or {COLUMN}NAME.",
+                )
+        return chosen
 
     def settle(self) -> Evidence:
+        """The first evidence that pairs every image, or else the numbering."""
         if self.captions.doubts:
             raise Unclear(*self.faults(self.captions))
         stated = [each for each in (self.file_names, self.captions) if each.owners]
-        others = [*stated, self.words]
-        if chosen := next((each for each in stated if not self.faults(each)), None):
-            pass
-        elif chosen := next((x for x in (self.ids, self.words) if not self.faults(x)), None):
-            others += [] if self.faults(self.ids) else [self.ids]
-        else:
-            chosen = self.last_resort(stated)
-            # A few numbers are ids by chance. Where most are, the numbering may be none.
-            is_likely = len(self.ids.owners) > len(self.listing.files) / 2
-            others += [self.ids] if is_likely and not are_positions(ids_of(self.prompts)) else []
-        if objections := list(self.objections(chosen, others)):
-            raise Unclear(*objections)
-        return chosen
+        whole = [each for each in (*stated, self.ids, self.words) if not self.faults(each)]
+        if whole and whole[0].is_stated:  # which outweighs a number in a name
+            return self.unopposed(whole[0], [*stated, self.words])
+        columns = map(self.ids_in, other_id_columns(self.prompts))
+        spare = [each for each in columns if not self.faults(each)]
+        # Every name may have a prompt's words, and a number that happens to be in some column.
+        rivals = [*stated, self.words, *whole, *([] if self.is_worded else spare)]
+        if whole:
+            return self.unopposed(whole[0], rivals)
+        if partial := [x for x in stated if not x.owners.keys() >= set(self.listing.files)]:
+            raise Unclear(*self.faults(partial[0]))
+        try:
+            chosen = self.numbering()
+        except Unclear as failure:
+            if spare:
+                return self.unopposed(spare[0], rivals)
+            raise self.nearest_miss(stated, failure) from None
+        # A few numbers are ids by chance. Where most are, the numbering may be none.
+        if 2 * len(self.ids.owners) > len(chosen.owners) and not are_positions(
+            ids_of(self.prompts)
+        ):
+            rivals.append(self.ids)
+        return self.unopposed(chosen, rivals)
+
+    def nearest_miss(self, stated: list[Evidence], of_numbering: Unclear) -> Unclear:
+        """The faults of the rule that came nearest say best what is wrong."""
+        if runs := self.listing.repeating_subfolders(len(self.prompts)):
+            return Misordered(
+                f"The subfolders {some(runs, 3)} have the same names in them. If each is a method, "
+                "name each as a folder to score. If each is a seed, call them seed0, seed1, etc."
+            )
+        half = len(self.prompts) / 2
+        near = stated or [each for each in (self.ids, self.words) if len(each.covered) > half]
+        return Unclear(*self.faults(near[0])) if near else of_numbering
 
     def follow(self, rule: str) -> Evidence:
         """The user's choice, which no other evidence and no odd name overrules."""
-        chosen: Evidence = replace(getattr(self, RULES[rule]), oddities=[])
+        column = rule.removeprefix(COLUMN).strip().lower().replace(" ", "_")
+        found = getattr(self, RULES[rule]) if rule in RULES else self.ids_in(column)
+        chosen: Evidence = replace(found, oddities=[])
         if faults := chosen.doubts or self.faults(chosen):
             raise Unclear(*faults)
         return chosen

@@ -15,6 +15,10 @@ class Unclear(Exception):
     """Why a folder cannot be paired. Each argument is a sentence."""
 
 
+class Misordered(Unclear):
+    """The names show that the images are not in the prompts' order, so that must not be advised."""
+
+
 @dataclass(frozen=True)
 class Evidence:
     rule: str  # completes "paired …"
@@ -35,8 +39,11 @@ class Evidence:
         if unowned := [file for file in files if file not in self.owners]:
             yield f"These images {self.lack}: {some(unowned)}."
         for file, places in () if self.means_all else self.owners.items():
-            if len(places) > 1 and len({prompts[place].meaning for place in places}) > 1:
-                texts = dict.fromkeys(prompts[place].text for place in sorted(places))
+            if (
+                len(places) > 1
+                and len({(prompts[n].meaning, prompts[n].group) for n in places}) > 1
+            ):
+                texts = (prompts[place].text for place in sorted(places))
                 yield f"{some([file])} fits several prompts: {some(texts, 3)}."
                 break
         if bare := [prompt for place, prompt in enumerate(prompts) if place not in self.covered]:

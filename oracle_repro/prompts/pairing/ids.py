@@ -12,7 +12,10 @@ from oracle_repro.prompts.pairing.shapes import (
     TOKEN,
     Mark,
     Marks,
+    earlier_numbers,
+    either_number,
     fold,
+    is_of_first_prompt,
     odd_names,
     shape,
 )
@@ -24,12 +27,22 @@ def plain(text: str) -> str:
     return text.lstrip("0") or "0" if text.isdecimal() else text
 
 
-def ids_of(prompts: Sequence[Prompt]) -> list[str]:
+def ids_of(prompts: Sequence[Prompt], column: str | None = None) -> list[str]:
     """A `file_name` is an id too, so that it is found in a longer name. "" where there is none."""
-    names = (prompt.id or prompt.file_name for prompt in prompts)
-    return [
-        plain(fold(parts_of(name)[-1] if "." in name else name)) if name else "" for name in names
-    ]
+    names = (p.id or p.file_name if column is None else p.keys.get(column) for p in prompts)
+    return [plain(fold(parts_of(x)[-1] if "." in x else x)) if x else "" for x in names]
+
+
+def other_id_columns(prompts: Sequence[Prompt]) -> list[str]:
+    """Those in which every prompt has a value of its own."""
+    values = {column: {prompt.keys.get(column) for prompt in prompts} for column in prompts[0].keys}
+    return [column for column, own in values.items() if len(own - {None}) == len(prompts) > 1]
+
+
+def are_dense(ids: list[str]) -> bool:
+    """Then a number that counts something else can be one of them in every name."""
+    numbers = [int(own) for own in ids if own.isdecimal() and len(own) < 10]
+    return len(numbers) == len(ids) and max(numbers) - min(numbers) < 2 * len(ids)
 
 
 def are_positions(ids: list[str]) -> bool:
@@ -38,7 +51,7 @@ def are_positions(ids: list[str]) -> bool:
     return is_short and ids == [str(int(ids[0]) + step) for step in range(len(ids))]
 
 
-def by_id(names: Mapping[Path, str], ids: list[str]) -> Evidence:
+def by_id(names: Mapping[Path, str], ids: list[str], column: str = "id") -> Evidence:
     """The id must be at the same place in every name, or a seed could be taken for one."""
     places: dict[str, set[int]] = defaultdict(set)
     for place, own in enumerate(ids):
@@ -68,6 +81,9 @@ def by_id(names: Mapping[Path, str], ids: list[str]) -> Evidence:
         f for marks in rivals for f in best if marks.get(f, best[f]).owners != best[f].owners
     ]:
         doubts.append(f"Two parts of a name such as {some(torn[:1])} could each be the id.")
+    oddities = odd_names(best, across=False)
+    if best and are_dense(ids) and (len(earlier_numbers(best)) > 1 or is_of_first_prompt(best)):
+        oddities.append(either_number(best))
     owners = {file: mark.owners for file, mark in best.items()}
     lack = "have no prompt's id in their names"
-    return Evidence("by the id in each name", lack, owners, doubts, odd_names(best, across=False))
+    return Evidence(f"by the {column} in each name", lack, owners, doubts, oddities)

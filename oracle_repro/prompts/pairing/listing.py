@@ -1,6 +1,7 @@
 """Which files of a folder are its samples."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -46,6 +47,15 @@ class Listing:
         """The image at this path, or else the one with these parts and any ending."""
         return self.by_name.get(path) or self.by_name.get(parts)
 
+    def repeating_subfolders(self, prompts: int) -> list[str]:
+        """Those that each seem to hold a whole run, as one for each method or seed does."""
+        names = defaultdict(set)
+        for file in self.files:
+            names[file.parts[0]].add(file.parts[1:])
+        first, *others = names.values() or [set()]
+        is_whole = 1 < prompts <= len(first) and not len(first) % prompts and len(names) != prompts
+        return list(names) if others and is_whole and all(x == first for x in others) else []
+
     def left_out(self, used: Iterable[Path] = ()) -> list[str]:
         kinds = {"as contact sheets": self.sheets, "as they lie beside the samples": self.aside}
         taken = set(used)
@@ -63,13 +73,14 @@ def list_images(folder: Path, texts: Iterable[str] = ()) -> Listing:
 
     def visit(inner: Path, into: list[Path]) -> None:
         paths = entries(folder / inner)
-        subfolders = [inner / path.name for path in paths if path.is_dir()]
+        subfolders = dict.fromkeys(inner / path.name for path in paths if path.is_dir())
         # GenEval's layout has each prompt's images in `samples`.
         samples = inner / "samples" if inner.parts and inner / "samples" in subfolders else None
         before = len(into)
         for name in (inner / path.name for path in paths if is_image(path)):
             sheet = SHEET.fullmatch(name.stem)
-            if sheet and sheet[1].lower() not in prompted:
+            # Some scripts join the images of `a cat/` into `a cat.png`.
+            if (sheet and sheet[1].lower() not in prompted) or name.with_suffix("") in subfolders:
                 listing.sheets.append(name)
             else:
                 (listing.aside if samples else into).append(name)

@@ -7,7 +7,7 @@ a sign of an image that is no sample, or of evidence that was misread.
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,9 @@ TOKEN = re.compile(r"\d+|[^\W\d_]+")
 HASH = re.compile(r"(?<![^\W_])(?:[\da-f]{4,}|\d+)(?![^\W_])|\d+")  # or any number
 # A number after this is a seed, or counts a prompt's samples as in GenEval's layout.
 BEFORE_SEED = re.compile(r"(?:seeds?|\d/samples/)[\W_]*$")
+# One after these counts a prompt's samples too, unless it is the only one that varies.
+BEFORE_REPEAT = re.compile(r"(?<![^\W\d_])(?:s|run|rep|repeat|trial|iter)[\W_]*$")
+BEFORE_PROMPT = re.compile(r"(?:^|/|(?<![^\W\d_])(?:p|prompt|id|idx)[\W_]*)$")
 
 
 class Mark(NamedTuple):
@@ -60,6 +63,29 @@ def unlike(
     """Each file whose shape is not the most usual of these, with a file whose shape is."""
     model = max(shapes, key=lambda file: (usual[shapes[file]], -len(file.name)))
     return ((file, model) for file, own in shapes.items() if own != shapes[model])
+
+
+def earlier_numbers(marks: Marks) -> set[tuple[tuple[bool, int], ...]]:
+    """The numbers before the evidence that count no repeats; with each, whether it stands where a
+    prompt's number would."""
+
+    def numbers(text: str) -> Iterator[tuple[bool, int]]:
+        for number in re.finditer(r"\d+", text):
+            before = text[: number.start()]
+            if not (BEFORE_SEED.search(before) or BEFORE_REPEAT.search(before)):
+                yield bool(BEFORE_PROMPT.search(before)), int(number[0])
+
+    return {tuple(numbers(before)) for before in {mark.before for mark in marks.values()}}
+
+
+def is_of_first_prompt(marks: Marks) -> bool:
+    """As "prompt0_3" is, in a run that has not got further."""
+    first, *others = earlier_numbers(marks) or [()]
+    return not others and ((True, 0) in first or (True, 1) in first)
+
+
+def either_number(files: Iterable[Path]) -> str:
+    return f"The order is unclear: either number in {some(list(files)[-1:])} could be the prompt's."
 
 
 def odd_names(marks: Marks, across: bool) -> list[str]:
