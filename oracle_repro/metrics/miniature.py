@@ -17,6 +17,7 @@ from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.checkpoints import load_pretrained, place
 from oracle_repro.metrics.clip import TransformersClip
 from oracle_repro.metrics.frechet import Frechet, Gaussian
+from oracle_repro.metrics.geneval import is_correct
 from oracle_repro.metrics.pixels import centre_square, centre_square_pixels
 from oracle_repro.metrics.vendi import Diversity
 from oracle_repro.miniature import WEIGHTS, judge
@@ -65,6 +66,14 @@ class Judge(Accuracy):
     def detect(self, image: Image, spec: Spec) -> list[Detection]:
         self.check_size(image.size)
         return judge.detect(image)
+
+
+def rights(images: Sequence[Image], text: str) -> list[bool] | None:
+    """Whether each image shows what the text asks for. None if the judge cannot tell."""
+    request = parse(text)
+    if request is None or any(image.size != (IMAGE_SIZE, IMAGE_SIZE) for image in images):
+        return None
+    return [is_correct(request.spec(), judge.detect(image)) for image in images]
 
 
 class MiniClip(TransformersClip):

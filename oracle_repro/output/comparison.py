@@ -14,6 +14,7 @@ from oracle_repro.methods.base import Method
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.job import Job
 from oracle_repro.methods.prepare import finish, prepare
+from oracle_repro.metrics.miniature import rights
 from oracle_repro.output.picture import draw_comparison
 
 
@@ -29,10 +30,12 @@ def compare(job: Job, model: str, name: str, method: Method) -> Comparison:
     noise = prepare(job, method)
     plain = finish(other, prepare(other, Gaussian()))
     finished = finish(job, noise, plain.run)
+    images = [plain.images[0], finished.images[0]]
     record = {
         "prompt": job.texts[0],
         "model": model,
         "note": job.model.traits.note,
+        "right": rights(images, job.texts[0]) if job.model.traits.miniature else None,
         "method": name,
         "seed": job.seeds[0],
         "settings": noise.method.settings(),
@@ -44,7 +47,7 @@ def compare(job: Job, model: str, name: str, method: Method) -> Comparison:
         "cost": asdict(noise.cost) | {"runs": finished.runs, "total_seconds": finished.seconds},
         "provenance": provenance(job.model.pipe),
     }
-    return Comparison(plain.images[0], finished.images[0], record)
+    return Comparison(images[0], images[1], record)
 
 
 def new_folder(out: Path, prompt: str, seed: int) -> Path:

@@ -22,6 +22,14 @@ STYLE: Any = {
 }
 
 
+def mark(axes: Axes, right: bool | None) -> None:
+    """Under the picture, so that it hides none of it."""
+    if right is not None:
+        text, color = ("✓ right", "#00714f") if right else ("✗ wrong", "#b34700")
+        place: Any = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "center"}
+        axes.annotate(text, (0.5, 0), (0, -3), va="top", color=color, weight="bold", **place)
+
+
 def draw_weights(axes: Axes, tokens: Sequence[str], weights: Sequence[float]) -> None:
     crowded = len(tokens) * max(map(len, tokens), default=0) > 45
     axes.bar(range(len(tokens)), weights, color=INK)
@@ -61,10 +69,11 @@ def draw_comparison(
         figure = Figure(figsize=(9, 8.2 if record["objective"] else 5.8), layout="constrained")
         rows = figure.add_gridspec(len(heights), 1, height_ratios=heights)
         top, *bottom = (figure.add_subfigure(rows[i]) for i in range(len(heights)))
-        titles = ("gaussian", record["method"])
-        for axes, image, title in zip(
-            top.subplots(1, 2), (gaussian, optimised), titles, strict=True
+        titles, rights = ("gaussian", record["method"]), record["right"] or (None, None)
+        for axes, image, title, right in zip(
+            top.subplots(1, 2), (gaussian, optimised), titles, rights, strict=True
         ):
+            mark(axes, right)
             axes.imshow(image)
             axes.set_title(title)
             axes.set_axis_off()

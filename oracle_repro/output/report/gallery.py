@@ -2,28 +2,37 @@
 
 import base64
 import io
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.fingerprint import fingerprint
+from oracle_repro.metrics.accuracy import Accuracy
+from oracle_repro.metrics.registry import METRICS
+from oracle_repro.output.pages import LABELS, figure
+from oracle_repro.output.runs import IMAGE_SCORES
 from oracle_repro.paper.definitions import GAUSSIAN, ORACLE
 
 THUMBNAIL = 192
 SETUP = ("model", "dtype", "num_inference_steps", "guidance_scale")
 AS_PUBLISHED = {"update": "geodesic", "weighting": "impact", "cfg_aware": True}
 AS_PUBLISHED |= {"adaptive": False, "balanced": False}
+ACCURACIES = [name for name, kind in METRICS.items() if issubclass(kind, Accuracy)]
+
+Pair = tuple[Stored, Stored]  # from Gaussian noise, and from Oracle's
+Scores = dict[str, dict[str, float]]  # by an image's id, and then by metric
 
 
 @dataclass
 class Contents:
     samples: int = 0
     origins: Counter[tuple[str, ...]] = field(default_factory=Counter)
-    pairs: list[tuple[Stored, Stored]] = field(default_factory=list)  # in the order to show them
+    pairs: list[Pair] = field(default_factory=list)  # in the order to show them
 
 
 def standing(record: Record, audits: list[Record], code: str) -> int:
@@ -59,7 +68,7 @@ def look_through(store: Store) -> Contents:
             if rank[0] < 2 and (pair not in found or rank < found[pair][0]):
                 found[pair] = rank, sample
     # Models take turns. Within one, a hash gives the order, so no score has chosen a pair.
-    by_model: dict[str, list[tuple[Stored, Stored]]] = {}
+    by_model: dict[str, list[Pair]] = {}
     for pair in sorted(best[GAUSSIAN].keys() & best[ORACLE].keys()):
         plain, turned = best[GAUSSIAN][pair][1], best[ORACLE][pair][1]
         by_model.setdefault(turned.record["key"]["model"], []).append((plain, turned))
@@ -74,13 +83,51 @@ def thumbnail(sample: Stored) -> str:
     return "data:image/webp;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def card(store: Store, pair: tuple[Stored, Stored]) -> Record | None:
-    if not all(map(store.is_whole, pair)):
-        return None
-    record, details = pair[1].record, pair[1].record["details"]
-    fields: Record = record["key"] | record
-    return fields | {
-        "name": fields["model"].split("@")[0].split(" (")[0],
-        "images": list(map(thumbnail, pair)),
-        "tokens": list(zip(details["tokens"], details["token_weights"], strict=False)),
-    }
+def image_scores(store: Store, runs: list[Record]) -> Scores:
+    """Where two runs scored one image by one metric, the later run counts."""
+    found: Scores = defaultdict(dict)
+    for run in sorted(runs, key=lambda run: run["date"]):
+        for name, own in (store.note(IMAGE_SCORES, run["key"]) or {}).get("scores", {}).items():
+            found[name] |= own
+    return found
+
+
+def side(name: str, sample: Stored, scores: dict[str, float]) -> Record:
+    rights = [value > 0 for metric, value in scores.items() if metric in ACCURACIES]
+    others = (f"{LABELS[m]} {figure(x, '.2f')}" for m, x in scores.items() if m not in ACCURACIES)
+    right = rights[0] if rights else None
+    return {"name": name, "image": thumbnail(sample), "right": right, "scores": list(others)}
+
+
+def model_of(pair: Pair) -> str:
+    return str(pair[1].record["key"]["model"].split("@")[0].split(" (")[0])
+
+
+def cards(store: Store, pairs: Iterable[Pair], scores: Scores, most: int) -> list[Record]:
+    found = []
+    for pair in islice((pair for pair in pairs if all(map(store.is_whole, pair))), most):
+        record, details = pair[1].record, pair[1].record["details"]
+        named = zip(("Gaussian", "Oracle"), pair, strict=True)
+        own = {
+            "name": model_of(pair),
+            "sides": [side(name, sample, scores[sample.id]) for name, sample in named],
+            "tokens": list(zip(details["tokens"], details["token_weights"], strict=False)),
+        }
+        found.append(record["key"] | record | own)
+    return found
+
+
+def extremes(pairs: list[Pair], scores: Scores) -> Iterator[tuple[str, list[Pair]]]:
+    """For each model, its pairs by their gain in its first metric; the next metrics break ties."""
+    ranked: dict[tuple[str, str], list[tuple[list[float], Pair]]] = defaultdict(list)
+    for pair in pairs:
+        plain, turned = (scores[sample.id] for sample in pair)
+        if names := [m for m in turned if m in plain and METRICS[m].higher_is_better]:
+            ranked[model_of(pair), names[0]].append(([turned[m] - plain[m] for m in names], pair))
+    for (model, metric), own in ranked.items():
+        own.sort(key=lambda each: each[0])
+        helped = [pair for gains, pair in reversed(own) if gains[0] > 0]
+        hurt = [pair for gains, pair in own if gains[0] < 0]
+        for word, some in [("helped", helped), ("hurt", hurt)]:
+            count = f"{len(some):,} of {len(own):,} pairs are {word}"
+            yield f"Most {word} on {model}, by {LABELS[metric]} ({count})", some

@@ -1,10 +1,7 @@
 """Fills the template. Jinja escapes every text, so a prompt stays text."""
 
-from collections import Counter
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
@@ -16,19 +13,23 @@ from oracle_repro.engine.store.files import Record
 from oracle_repro.errors import InputError
 from oracle_repro.fingerprint import fingerprint
 from oracle_repro.models.traits import MINIATURE_NOTE
-from oracle_repro.output.pages import LABELS, Grid
-from oracle_repro.output.report.gallery import card, look_through
+from oracle_repro.output.pages import LABELS, Grid, figure, span
+from oracle_repro.output.report import gallery
+from oracle_repro.output.report.forest import forest
 from oracle_repro.output.runs import read_runs
 from oracle_repro.paper.definitions import ORACLE, PAPER, Table, load_table, table_numbers
-from oracle_repro.paper.rules import (
-    INCONCLUSIVE,
-    NOT_COMPARABLE,
-    NOT_REPRODUCED,
-    NOT_RUN,
-    REPRODUCED,
-)
+from oracle_repro.paper.findings import load_findings
+from oracle_repro.paper.results import IN_PART
+from oracle_repro.paper.rules import DIFFERS, INCONCLUSIVE, NOT_REPRODUCED, REPEATS, REPRODUCED
 
-VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_COMPARABLE, NOT_RUN)
+SIGNATURE = b'<p class="note">Written by oracle-repro '  # ends every release's page
+EXTREMES = 3  # pairs of each kind, for each model
+TONES = {REPRODUCED: "good", IN_PART: "good", NOT_REPRODUCED: "bad", DIFFERS: "bad"}
+OF_A_MINIATURE = {
+    REPEATS: "repeats its stored run",
+    DIFFERS: "differs from its stored run",
+    INCONCLUSIVE: "not checked against its stored run",
+}
 
 
 def printed_grid(table: Table) -> Grid:
@@ -38,59 +39,70 @@ def printed_grid(table: Table) -> Grid:
         values = [table.printed.get((model, prompts, method, column)) for column in columns]
         forms = [".4f" if column in table.last_digit else ".2f" for column in columns]
         texts = [
-            "" if v is None else format(v, form) for v, form in zip(values, forms, strict=True)
+            "" if v is None else figure(v, form) for v, form in zip(values, forms, strict=True)
         ]
         rows.append([model, prompts, labels[method].label, *texts])
     header = ["Model", "Prompts", "Method", *(LABELS[column] for column in columns)]
     return Grid(f"As printed in the paper; not measured here. {table.note}", header, rows, labels=3)
 
 
-def headline(run: Record) -> list[str]:
-    """Oracle's gain in the table's first metric, for each model and prompt set."""
-    gains = [c for c in run["cells"] if (c["kind"], c["method"]) == (GAIN, ORACLE)]
-    lead = (
-        OVERALL
-        if any(c["metric"] == OVERALL for c in gains)
-        else next((c["metric"] for c in gains), "")
-    )
-    lines = []
-    for cell in (cell for cell in gains if cell["metric"] == lead):
-        ends = "{:+.2f} to {:+.2f}".format(*cell["interval"]) if cell["interval"] else "no interval"
-        lines.append(
-            f"{cell['model']} on {cell['prompts']}, {LABELS.get(str(lead), lead)}: "
-            f"{cell['value']:+.2f} ({ends}, n = {cell['n']:,}), {cell['finding']}"
-        )
-    return lines
+def of_version_0_1(run: Record) -> Record:
+    """Such a note has cells but no answer, and its verdicts followed other rules."""
+    gains = [cell for cell in run["cells"] if cell["kind"] == GAIN]
+    metrics = [cell["metric"] for cell in gains or run["cells"]]
+    lead = OVERALL if OVERALL in metrics else metrics[0]
+    found = [
+        f"{c['model']} on {c['prompts']}, {LABELS.get(lead, lead)}: {figure(c['value'], '+.2f')} "
+        f"({span(c['interval'], '+.2f')}, {c['n']:,} pairs)"
+        for c in gains
+        if (c["method"], c["metric"]) == (ORACLE, lead)
+    ]
+    answer = f"Oracle's gain: {'; '.join(found) or 'not measured'}."
+    return run | {"lead": lead, "answer": answer, "verdict": "no verdict: run it again"}
 
 
 def summarise(run: Record) -> Record:
-    if "cells" not in run:
-        return run | {"finished": False, "other_code": False}
-    tally = Counter(cell["verdict"] for cell in run["cells"] if cell["is_claim"])
-    tally[NOT_RUN] = run["not_run"]
+    run = {"images": run["key"]["images"], "finished": "cells" in run} | run
+    if not run["finished"]:
+        return run | {
+            "standing": "unfinished: run it again to resume",
+            "tone": "",
+            "other_code": False,
+        }
+    grids = [place for place, part in enumerate(run["page"]) if not isinstance(part, str)]
+    cut = [*grids[1:], len(run["page"])][0] if "answer" in run else 0
+    run = run if "answer" in run else of_version_0_1(run)
+    words = {} if run["key"]["scale"] == PAPER else OF_A_MINIATURE
     return run | {
-        "finished": True,
+        "standing": words.get(run["verdict"], run["verdict"]),
+        "tone": TONES.get(run["verdict"], ""),
         "other_code": run.get("code") != fingerprint(),
-        "tally": [tally[v] for v in VERDICTS],
-        "headline": headline(run),
+        "forest": list(forest(run)),
+        "summary": run["page"][:cut],
+        "details": run["page"][cut:],
     }
+
+
+def check_replaceable(path: Path) -> None:
+    if path.exists() and not (path.is_file() and SIGNATURE in path.read_bytes()[-1000:]):
+        raise InputError(
+            f"{path} exists, and is no report of ours; move it, or choose another --out."
+        )
 
 
 def render(root: Path, most_pairs: int) -> str:
     store = Store(root)
-    runs, contents = [summarise(run) for run in read_runs(store)], look_through(store)
+    runs, contents = [summarise(run) for run in read_runs(store)], gallery.look_through(store)
     if not runs and not contents.samples:
         raise InputError(f"The store {root} holds no results; run `oracle-repro table` first.")
-    tables: list[dict[str, Any]] = [
-        {
-            "number": table.number,
-            "title": table.title,
-            "printed": asdict(printed_grid(table)),
-            "runs": [run for run in runs if run["key"]["table"] == table.number],
-        }
-        for table in map(load_table, table_numbers())
+    runs.sort(key=lambda run: run["key"]["scale"] != PAPER)
+    scores, numbers = gallery.image_scores(store, runs), {run["key"]["table"] for run in runs}
+    extremes = [
+        (title, cards)
+        for title, pairs in gallery.extremes(contents.pairs, scores)
+        if (cards := gallery.cards(store, pairs, scores, min(EXTREMES, most_pairs)))
     ]
-    cards = list(islice(filter(None, (card(store, pair) for pair in contents.pairs)), most_pairs))
+    cards = gallery.cards(store, contents.pairs, scores, most_pairs)
     checkpoints = {
         (m, name)
         for run in runs
@@ -104,9 +116,12 @@ def render(root: Path, most_pairs: int) -> str:
         Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
     )
     return template.render(
-        tables=tables,
-        verdicts=VERDICTS,
-        decides=any(sum(r.get("tally", ())[:2]) for r in runs if r["key"]["scale"] == PAPER),
+        runs=runs,
+        not_run=[number for number in table_numbers() if number not in numbers],
+        printed={number: asdict(printed_grid(load_table(number))) for number in numbers},
+        findings=load_findings(),
+        decides=any(run["tone"] for run in runs if run["key"]["scale"] == PAPER),
+        extremes=extremes,
         has_miniature=any(model.startswith("mini-") for model, *_ in contents.origins),
         miniature_note=MINIATURE_NOTE,
         cards=cards,

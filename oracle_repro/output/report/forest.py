@@ -1,0 +1,39 @@
+"""A forest plot of a run's gains: each is a point with its interval, on a line through zero."""
+
+from collections.abc import Iterator
+
+from oracle_repro.engine.columns import GAIN
+from oracle_repro.engine.store.files import Record
+from oracle_repro.output.pages import LABELS, figure, span
+from oracle_repro.paper.definitions import PAPER, VERDICT, load_table
+
+
+def forest(run: Record) -> Iterator[Record]:
+    """One panel for each metric, since each has its own scale. Places are in per cent."""
+    protocol = load_table(run["key"]["table"]).protocols[run["key"]["scale"]]
+    gains = [cell for cell in run["cells"] if cell["kind"] == GAIN]
+    shown = [c for c in gains if c["metric"] == run["lead"] or c.get("role") == VERDICT]
+    for metric in dict.fromkeys(cell["metric"] for cell in shown):
+        cells = [cell for cell in shown if cell["metric"] == metric]
+        papers = [cell["expected"] if run["key"]["scale"] == PAPER else None for cell in cells]
+        ends = [cell["interval"] or [cell["value"]] * 2 for cell in cells]
+        every = [0, *(x for pair in ends for x in pair), *filter(None, papers)]
+        low, width = min(every), max(every) - min(every) or 1
+        places = {
+            x: round(4 + 92 * (x - low) / width, 2) for x in [*every, *(c["value"] for c in cells)]
+        }
+        form = "+.4f" if width < 0.1 else "+.2f" if width < 10 else "+.1f"
+        is_one_group = len({(cell["model"], cell["prompts"]) for cell in cells}) == 1
+        rows = [
+            {
+                "name": protocol.rows[cell["method"]].label + "†" * cell["optimised"],
+                "where": "" if is_one_group else f"{cell['model']}, {cell['prompts']}",
+                "text": f"{figure(cell['value'], form)} ({span(cell['interval'], form)})",
+                "at": places[cell["value"]],
+                "ends": [places[end] for end in pair],
+                "paper": places[paper] if paper else None,
+                "is_clear": cell["finding"] not in ("unclear", "no change"),
+            }
+            for cell, pair, paper in zip(cells, ends, papers, strict=True)
+        ]
+        yield {"metric": LABELS.get(metric, metric), "zero": places[0], "rows": rows}
