@@ -8,7 +8,7 @@ the table that is printed at the end.
 import pytest
 
 from oracle_repro.output.answer import answer
-from oracle_repro.output.notes import against_paper, against_stored_run, rounds
+from oracle_repro.output.notes import against_paper, against_stored_run, next_step, rounds
 from oracle_repro.output.wording import describe
 from oracle_repro.paper.definitions import MINI, VERDICT
 from oracle_repro.paper.results import IN_PART
@@ -34,7 +34,7 @@ def test_table(measure, pytestconfig, table, scale):
     if is_open or result.verdict not in (REPRODUCED, IN_PART, REPEATS):
         checks = against_stored_run if scale == MINI else against_paper
         start = ["Nothing was decided."] * (is_open or result.verdict == INCONCLUSIVE)
-        lines = [*start, answer(result), *rounds(result), *checks(result)]
+        lines = [*start, answer(result), *rounds(result), *checks(result), *next_step(result)]
         pytest.fail("\n".join(lines), pytrace=False)
 
 

@@ -90,6 +90,7 @@ def table(
         from oracle_repro.engine.workers import is_first_worker
         from oracle_repro.output import data
         from oracle_repro.output.forecast import forecast_page
+        from oracle_repro.output.notes import next_step
         from oracle_repro.output.samples import sample_records, samples_page
         from oracle_repro.output.tables import result_page
         from oracle_repro.paper import rehearsal
@@ -132,5 +133,7 @@ def table(
             else:
                 rows = data.cell_records(result)
                 page, whole = result_page(result, details), data.result_json(result)
+                if form == "terminal":
+                    page += [*next_step(result), *["--details shows every number."] * (not details)]
             show(form, page, whole, data.of_table(plan, rows))
             check_complete(result)

@@ -37,7 +37,7 @@ def what_was_found(result: TableResult) -> str:
     looking at several would give by chance."""
     wanted = (GAIN, ORACLE, lead := lead_column(result))
     if not (cells := [c for c in result.cells if (c.kind, c.method, c.metric) == wanted]):
-        return "Oracle has no gain to show here, since this run has no scores of its images."
+        return "Oracle's gain was not measured in this run."
     better = METRICS[result.plan.protocol.columns[lead]].higher_is_better
     found = [finding(Estimate(c.value, c.corrected, c.n), better) for c in cells]
     clear = {"gain", "loss", "higher", "lower"} & set(found)

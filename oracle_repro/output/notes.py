@@ -13,6 +13,7 @@ from oracle_repro.paper.results import TableResult
 from oracle_repro.paper.rules import (
     DIFFERS,
     INCONCLUSIVE,
+    MATCHES,
     NOT_COMPARABLE,
     NOT_REPRODUCED,
     REPEATS,
@@ -22,6 +23,11 @@ from oracle_repro.paper.verdicts import FALLS_SHORT, Judged
 from oracle_repro.prompts.pairing.listing import counted
 
 MOST_NAMED = 5
+VERBS = {  # for one, and for several
+    MATCHES: ("matches", "match"),
+    DIFFERS: ("differs", "differ"),
+    **{word: (f"is {word}", f"are {word}") for word in (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE)},
+}
 
 
 def protocol(result: TableResult) -> Iterator[str]:
@@ -85,22 +91,27 @@ def against_paper(result: TableResult) -> Iterator[str]:
     reasons = dict.fromkeys(cell.reason for cell in result.deciding if cell.verdict == INCONCLUSIVE)
     short = [reason for reason in reasons if reason.startswith(FALLS_SHORT)]
     yield from (f"A gain is undecided where {r}." for r in short if result.deciding[1:])
-    options = result.plan.options
-    if result.verdict == INCONCLUSIVE and not (options.decide or short):
-        is_cut = options.limit or not result.deciding
-        yield (
-            "A verdict needs all of the table's own prompts." if is_cut else "--decide adds seeds."
-        )
     names = {
-        SET_UP: "Our set-up, by the levels of Gaussian noise and Oracle",
-        OTHER: "Other claims",
+        SET_UP: "levels of Gaussian noise and Oracle, which check our set-up and not the method",
+        OTHER: "other claims, such as the baselines', which have no say in the verdict",
     }
     for role, name in names.items():
         cells = [c for c in result.claims if c.role == role and c.verdict != NOT_COMPARABLE]
         if tally := Counter(cell.verdict for cell in cells):
-            counts = listed([f'{n} "{verdict}"' for verdict, n in tally.most_common()])
-            yield f"{name}, apart from the verdict: {counts}."
+            counts = [f"{n} {VERBS[verdict][n > 1]}" for verdict, n in tally.most_common()]
+            yield f"Of the {len(cells)} {name}, {listed(counts)}."
             yield from failures(cells)
+
+
+def next_step(result: TableResult) -> Iterator[str]:
+    """For the terminal. It is no part of the result."""
+    options, cells = result.plan.options, result.deciding
+    if result.plan.scale == MINI or result.verdict != INCONCLUSIVE or options.decide:
+        return
+    if options.limit or not cells:
+        yield "A verdict needs Oracle's row, on all of the table's own prompts."
+    elif not any(cell.reason.startswith(FALLS_SHORT) for cell in cells):
+        yield "Run it again with --decide, which adds seeds until the verdict is decided."
 
 
 def mishaps(result: TableResult) -> Iterator[str]:

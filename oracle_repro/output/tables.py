@@ -13,7 +13,7 @@ from oracle_repro.output import notes
 from oracle_repro.output.answer import answer, lead_column
 from oracle_repro.output.pages import FEW, FEW_NOTE, LABELS, Grid, Page
 from oracle_repro.output.wording import heading, interval, measured, number
-from oracle_repro.paper.definitions import MINI, ORACLE, VERDICT
+from oracle_repro.paper.definitions import GAUSSIAN, MINI, ORACLE, VERDICT
 from oracle_repro.paper.results import TableResult
 from oracle_repro.paper.rules import NOT_RUN
 from oracle_repro.paper.selection import TablePlan
@@ -51,13 +51,14 @@ def summary(result: TableResult) -> Grid:
     def gain_of(cell: Judged | None) -> list[str]:
         if cell is None:
             return [""] * (3 + is_judged)
-        last = [number(plan, cell, cell.expected), cell.verdict] if is_judged else [cell.finding]
+        verdict = cell.verdict * (cell.role == VERDICT)  # the others are in the details
+        last = [number(plan, cell, cell.expected), verdict] if is_judged else [cell.finding]
         return [measured(plan, cell), interval(plan, cell, is_judged), *map(str, last)]
 
     for title, cells, expenses in groups(result):
         rows.append([title])
         found = {(cell.kind, cell.method, cell.metric): cell for cell in cells}
-        for spent in expenses:
+        for spent in sorted(expenses, key=lambda each: each.method not in (GAUSSIAN, ORACLE)):
             method = spent.method
             more = [c.metric for c in cells if c.method == method and is_shown(result, c)]
             for metric in dict.fromkeys([lead, *more]):
@@ -116,9 +117,10 @@ def details(result: TableResult) -> list[Grid]:
 
 def legend(result: TableResult, grids: list[Grid]) -> Iterator[str]:
     plan, texts = result.plan, "".join(t for grid in grids for row in grid.rows for t in row[1:])
-    yield "A gain is over Gaussian noise, from the same seeds. Runs is cost; a plain image is 1."
+    yield "A gain is over Gaussian noise from the same seeds."
+    yield "Runs are the cost of an image, where a plain one costs 1."
     if plan.scale != MINI and (count := plan.family_sizes[VERDICT]) > 1 and result.deciding:
-        yield f"The first table's intervals are widened, to hold for all {count} gains at once."
+        yield f"The intervals above are widened, to hold for all {count} of Oracle's gains at once."
     if "†" in texts:
         yield "† The method optimised this metric or a close relative, so it is no fair test."
     yield from [FEW_NOTE] * (FEW in texts)

@@ -3,13 +3,14 @@
 import csv
 import io
 import json
+import re
+import shlex
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from PIL import Image
 
-from oracle_repro.output import formats
-from oracle_repro.output.pages import Grid
 from tests.support.commands import run
 
 
@@ -54,12 +55,12 @@ def test_a_partial_table_in_each_format():
     assert {r["method"]: float(r["runs"]) for r in rows if r["value"]} == runs
     assert runs["gaussian"] == 1 < runs["oracle"]
     for form in ("terminal", "markdown", "latex"):
-        text = " ".join(table(f"{options} --format={form}").stdout.split())
+        text = " ".join(table(f"{options} --format={form} --details").stdout.split())
         gain = f"{levels['oracle', 'objective_gain']:.2f}"
         for words in (
             "(partial)",
             "in miniature",
-            "inconclusive",
+            "Too few prompts",
             "not run",
             "nothing final",
             gain,
@@ -97,16 +98,42 @@ def test_prompts_and_their_files_name_stay_text():
     assert TEXTS[1].replace("\n", "\\n") in [part.content for part in parts]
 
 
-def test_latex_has_booktabs_rules_and_no_live_character_of_a_text():
-    lines = formats.latex(["T", Grid("G", ["a", "b"], [["[1] \\x{y}", "$&%#_^~"]])]).splitlines()
-    assert lines[3:-1] == [
-        r"\begin{tabular}{lr}",
-        r"\toprule",
-        r"a & b \\",
-        r"\midrule",
-        r"{[}1] \textbackslash{}x\{y\} & \$\&\%\#\_\textasciicircum{}\textasciitilde{} \\",
-        r"\bottomrule",
+def test_a_table_leads_with_its_answer_and_shows_only_what_was_asked_for():
+    options = "3 --mini --method=oracle --metric=judge"
+    report, page = json.loads(table(f"{options} --json").stdout), table(options).stdout
+    gain = report["gains"][0]
+    numbers = "{:+.1f} points (95%: {:+.1f} to {:+.1f}".format(gain["value"], *gain["interval"])
+    assert report["answer"].endswith(f" from Oracle: {numbers.replace('-', '−')}, 115 pairs).")
+    assert (page.split("\n")[0], report["verdict"]) == (report["answer"], "repeats")
+    assert "mini-turbo ran 1 step at guidance 0" in page
+    assert page.count("95% interval") == 1
+    detailed = table(f"{options} --details").stdout
+    assert "Noise RMS" in detailed
+    every = page + detailed + table(f"{options} --format=csv").stdout + json.dumps(report["gains"])
+    assert not re.search("ReNO|reno|Small CLIP|not run|reproduced", every)
+
+
+def test_initnos_successes_are_counted():
+    options = "2 --mini --model=mini-sd3 --method=initno --metric=saturation --limit=8"
+    each = [
+        x.get("succeeded")
+        for x in json.loads(table(f"{options} --samples --json").stdout)["samples"]
     ]
+    assert {type(success) for success in each[8:]} == {bool}
+    assert f"{sum(each[8:])} of 8 samples met its thresholds" in table(options).stdout
+
+
+def test_a_samples_command_draws_it_again_exactly():
+    options = "3 --mini --limit=1 --seeds=2 --batch-size=1 --reading=released --samples --json"
+    samples = json.loads(table(options).stdout)["samples"][1::2]
+    assert {"objective_gain", "norm", "seconds", "runs", "settings"} <= samples[0].keys()
+    assert len(samples) == 5
+    for sample in samples:
+        picture = Path(run(*shlex.split(sample["command"])[1:]).stdout.strip())
+        drawn = Image.open(picture.with_name(f"{sample['method']}.png"))
+        assert drawn.tobytes() == Image.open(sample["image"]).tobytes()
+        record = json.loads(picture.with_name("run.json").read_text())
+        assert record["right"][1] == bool(sample["judge"])
 
 
 def test_a_dry_run_counts_what_is_stored_and_writes_nothing():

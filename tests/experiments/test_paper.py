@@ -10,9 +10,10 @@ from oracle_repro.engine.forecast import passes
 from oracle_repro.methods.registry import load_method
 from oracle_repro.models.catalogue import MODELS
 from oracle_repro.paper.definitions import load_table, table_numbers
+from oracle_repro.paper.findings import load_findings
 from oracle_repro.paper.rehearsal import dry_run
 from oracle_repro.paper.selection import Options
-from oracle_repro.paper.verdicts import load_stored, stated_obstacle, tolerance_for
+from oracle_repro.paper.verdicts import load_stored, tolerance_for
 
 TABLES = {number: load_table(number) for number in table_numbers()}
 PICK = ("sdxl", "pick-a-pic")
@@ -65,10 +66,9 @@ def test_each_claim_has_a_tolerance_or_a_reason_why_not(number):
             load_method(each.method, **each.settings)
         for claim in table.claims(scale):
             if (claim.kind, claim.metric) != ("level", "seconds"):
-                assert (
-                    stated_obstacle(protocol, claim)
-                    or tolerance_for(protocol, scale, claim, 1).reason
-                )
+                assert (scale == "paper" and table.obstacle(claim)) or tolerance_for(
+                    protocol, scale, claim, 1
+                ).reason
     assert sorted(load_stored(number)) == sorted(map(str, table.claims("mini")))
     assert {*table.protocols["mini"].rows} - {*table.protocols["paper"].rows} == {
         "random-rotation",
@@ -85,7 +85,7 @@ def test_stable_noises_budget_is_fitted_to_the_printed_time(number, most):
             least = 1 if number == 1 else 2 - most  # Table 1 prints a lower bound
             assert least < seconds / table.printed[*arm.name, "seconds"] < most
             claim = Place("ratio", *arm.name, "seconds")
-            assert "fitted" in stated_obstacle(table.protocols["paper"], claim)
+            assert "fitted" in table.obstacle(claim)
 
 
 def test_table_2_is_forecast_to_answer_in_3_hours_and_to_end_in_16(tmp_path):
@@ -165,6 +165,10 @@ def test_table_5s_cosines_are_nearer_those_without_guidance(model):
     cosine = row(5, model, "coco", "gaussian")["clip"]
     unguided, guided = (row(n, model, "pick-a-pic", "gaussian")["clip"] / 250 for n in (1, 2))
     assert 3 * abs(cosine - unguided) < abs(cosine - guided)
+
+
+def test_each_contradiction_that_the_report_shows_has_its_test_here():
+    assert load_findings()["against_itself"].keys() <= globals().keys()
 
 
 def test_the_stored_miniature_leaves_room_both_ways():

@@ -34,7 +34,9 @@ def test_every_claim_of_the_paper_gets_a_number(rehearse, world, number):
         {"reno"} if number == 3 else set()
     )
     for form in ("terminal", "latex") if number == 3 else ():
-        text = rehearse(number, *size, "--store", world / "store", "--format", form).stdout
+        text = rehearse(
+            number, *size, "--store", world / "store", "--format", form, "--details"
+        ).stdout
         assert all(words in text for words in ("in the paper", "28.01", "inconclusive"))
 
 

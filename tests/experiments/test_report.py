@@ -55,29 +55,51 @@ def test_the_page_holds_the_store_and_nothing_from_outside(monkeypatch):
     assert run("table", 4, "--mini").exit_code == 1  # stopped before its first image
 
     page = report()
-    assert page.having("id")[:2] == ["verdicts", "tables"]
+    assert page.having("id")[:5] == ["verdicts", "gains", "theory", "itself", "tables"]
     assert {tag for tag, _ in page.tags}.isdisjoint({"script", "link", "b"})
     assert all(link.startswith(("#", "data:")) for link in page.having("href") + page.having("src"))
     assert {*TEXTS, "not run", "unfinished: run it again to resume", "28.71"} <= set(page.texts)
-    assert any(f"on <b>.json, Small CLIP: {gain['value']:+.2f}" in text for text in page.texts)
-    assert any("No claim of the paper is decided" in text for text in page.texts)
+    assert any(f"{abs(gain['value']):.2f} in Small CLIP" in text for text in page.texts)
+    assert any("No table of the paper is decided" in text for text in page.texts)
     assert "3.0" in page.texts  # the heaviest token
 
-    first = min(TEXTS, key=page.texts.index)
+    assert f"Small CLIP {samples[0]['mini-clip']:.2f}".replace("-", "−") in page.texts
+
+    first = min(TEXTS, key=page.texts[::-1].index)  # the last pair
     for source, sample in zip(
-        page.having("src"), [s for s in samples if s["prompt"] == first], strict=False
+        page.having("src")[-2:], [s for s in samples if s["prompt"] == first], strict=False
     ):
         shown = Image.open(io.BytesIO(base64.b64decode(source.split(",")[1])))
         assert np.array_equal(shown, Image.open(sample["image"]))
-    assert len(report("--pairs=1").having("src")) == 2
+    assert not report("--pairs=0").having("src")
 
     assert not any("other code" in text for text in page.texts)
 
     Path(samples[0]["image"]).write_bytes(b"")
     next(Path("outputs/store/runs").glob("*/*")).write_text("{")
     page = report("--out=new/r.html")
-    assert len(page.having("src")) == 2
+    assert len(set(page.having("src"))) == 2
     assert any("Damaged files that were left out: 2" in text for text in page.texts)
+
+
+def test_the_most_helped_and_hurt_are_labelled_and_marked():
+    command = ["table", 3, "--mini", "--method=oracle", "--limit=23", "--samples", "--json"]
+    right = [bool(each["judge"]) for each in json.loads(run(*command).stdout)["samples"]]
+    pairs, texts = list(zip(right[:23], right[23:], strict=True)), report().texts
+    for word, pair in [("helped", (False, True)), ("hurt", (True, False))]:
+        title = f"Most {word} on mini-turbo, by Judge ({pairs.count(pair)} of 23 pairs are {word})"
+        marks = [text for text in texts[texts.index(title) :] if text in ("✓ right", "✗ wrong")]
+        assert tuple(mark == "✓ right" for mark in marks[:2]) == pair
+
+
+def test_it_replaces_only_its_own_file():
+    shutil.copytree(Path(__file__).parent / "store-format-1", "old")
+    report("--store=old", "--out=r.html")
+    assert report("--store=old", "--out=r.html", "--pairs=0").having("src") == []
+    Path("mine.html").write_text("Written by oracle-repro users")
+    result = run("report", "--store=old", "--out=mine.html")
+    assert (result.exit_code, "no report of ours" in result.stderr) == (1, True)
+    assert Path("mine.html").read_text() == "Written by oracle-repro users"
 
 
 def test_a_store_of_format_1_gives_a_report():
@@ -85,10 +107,8 @@ def test_a_store_of_format_1_gives_a_report():
     page = report("--store=old")
     assert any(text.startswith("Table 3") and "(partial)" in text for text in page.texts)
     assert len(page.having("src")) == 2
-    (row,) = (
-        i for i, text in enumerate(page.texts) if text.startswith("mini-turbo on p.txt, Judge")
-    )
-    assert page.texts[row + 1 : row + 6] == ["0", "0", "0", "0", "49"]  # its own prompts: not run
+    assert any("mini-turbo on p.txt, Judge" in text for text in page.texts)
+    assert {"no verdict: run it again", "Gaussian"} <= set(page.texts)
     assert not any("Damaged" in text for text in page.texts)
     assert any("stored by other code" in text for text in page.texts)
 

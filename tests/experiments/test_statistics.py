@@ -4,10 +4,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from oracle_repro.engine import statistics
-from oracle_repro.engine.statistics import estimate, jackknife, leave_out, time_ratio
+from oracle_repro.engine.gathering import gather
+from oracle_repro.engine.statistics import (
+    FEWEST_PROMPTS,
+    Stratum,
+    estimate,
+    jackknife,
+    leave_out,
+    time_ratio,
+)
 from oracle_repro.metrics.frechet import Gaussian, frechet_distance
 from oracle_repro.metrics.vendi import vendi
+from oracle_repro.paper.simulation.coverage import CASES
 
 
 def test_overall_weighs_categories_equally():
@@ -16,9 +24,54 @@ def test_overall_weighs_categories_equally():
 
 
 def test_on_normal_data_the_interval_is_students():
-    scores = np.random.default_rng(0).normal(size=(15, 1))
-    expected = stats.ttest_1samp(scores[:, 0], 0).confidence_interval()
-    assert estimate([scores]).interval == pytest.approx(tuple(expected), abs=0.03)
+    half = np.random.default_rng(0).normal(size=(8, 1))
+    expected = stats.ttest_1samp((scores := np.concatenate([half, -half]))[:, 0], 0)
+    assert estimate([scores]).interval == pytest.approx(tuple(expected.confidence_interval()))
+
+
+def test_a_long_tail_lengthens_its_own_side():
+    scores = np.random.default_rng(0).exponential(size=(50, 1))
+    students = stats.ttest_1samp(scores[:, 0], 0).confidence_interval()
+    term = stats.skew(scores[:, 0], bias=False) * (2 * stats.t.ppf(0.975, 49) ** 2 + 1) / 6
+    high = students.high + term * scores.std(ddof=1) / 50
+    assert estimate([scores]).interval == pytest.approx((students.low, high))
+    assert estimate([-scores]).interval == pytest.approx((-high, -students.low))
+
+
+def test_categories_have_welchs_degrees_of_freedom():
+    a, b = np.array([[-1.0], [0], [1]]), np.array([[-9.0], [-3], [3], [9]])
+    welch = stats.ttest_ind(a[:, 0], -b[:, 0], equal_var=False).confidence_interval()
+    assert estimate([a, b]).interval == pytest.approx(np.array(welch) / 2)
+
+
+def test_copies_of_a_prompt_count_as_its_seeds():
+    scores = np.random.default_rng(0).normal(size=(6, 10))
+    copies = estimate([Stratum.of(scores.T.reshape(-1, 1), np.tile(np.arange(6), 10))])
+    assert (copies.interval, copies.prompts) == (pytest.approx(estimate([scores]).interval), 6)
+
+
+def test_a_table_takes_copies_for_one_prompt(small, tmp_path):
+    (path := tmp_path / "p.txt").write_text("a red circle\ntwo rings\na cross\n" * 4)
+    result = small(prompts=[str(path)], limit=None, batch_size=12)
+    assert {
+        (cell.n, cell.distinct_prompts) for cell in result.cells if cell.metric == "mini-vendi"
+    } == {(12, 3)}
+    level = next(cell for cell in result.cells if cell.metric == "mini-clip")
+    scores = 100 * gather(result.arms[0])[0]["mini-clip"].reshape(4, 3).T
+    assert level.interval == pytest.approx(estimate([scores]).interval)
+
+
+def test_the_seeds_share_of_the_variance():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(2000, 1)) + 2 * rng.normal(size=(2000, 4))
+    assert estimate([scores]).seed_share == pytest.approx(0.5, abs=0.04)
+    assert estimate([scores[:, :1]]).seed_share is None
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_hard_scores_are_covered_once_there_are_enough_prompts(name):
+    covered = CASES[name].coverage(np.random.default_rng(0), FEWEST_PROMPTS, 1000)
+    assert covered > 0.92 - 0.017  # two standard deviations of so many runs
 
 
 def test_copies_of_a_seed_do_not_narrow_the_interval():
@@ -38,13 +91,12 @@ def test_a_few_prompts_get_the_binomial_interval_or_students():
     scores, exact = np.array([[0.0], [100], [100]]), stats.binomtest(2, 3).proportion_ci()
     assert estimate([scores], (0, 100)).interval == pytest.approx(100 * np.array(exact))
     students = stats.ttest_1samp(scores[:, 0], 0).confidence_interval()
-    assert estimate([scores]).interval == pytest.approx(tuple(students))
+    assert estimate([scores]).interval[1] == pytest.approx(students.high)
     assert estimate([scores[:1]]).interval is None
 
 
 @pytest.mark.parametrize(("categories", "prompts"), [(1, 1), (1, 3), (1, 10), (6, 2), (6, 3)])
-def test_small_runs_are_covered_too(monkeypatch, categories, prompts):
-    monkeypatch.setattr(statistics, "RESAMPLES", 1000)
+def test_small_runs_are_covered_too(categories, prompts):
     rng = np.random.default_rng(0)
     runs = 1.0 * (rng.random((300, categories, prompts, 4)) < 0.8)
     intervals = [estimate(list(run), (0, 1)).interval for run in runs]
@@ -52,8 +104,7 @@ def test_small_runs_are_covered_too(monkeypatch, categories, prompts):
 
 
 @pytest.mark.parametrize(("categories", "effect"), [(1, 0.0), (6, 0.0), (6, 0.1)])
-def test_gains_are_covered_95_times_in_100(monkeypatch, categories, effect):
-    monkeypatch.setattr(statistics, "RESAMPLES", 1000)
+def test_gains_are_covered_95_times_in_100(categories, effect):
     rng, covered = np.random.default_rng(0), 0
     for _ in range(500):
         # Each prompt has its own effect, which all its seeds share.
@@ -65,8 +116,7 @@ def test_gains_are_covered_95_times_in_100(monkeypatch, categories, effect):
     assert 460 <= covered <= 490  # three standard deviations of Binomial(500, 0.95)
 
 
-def test_with_no_effect_false_gains_and_losses_each_stay_at_one_in_forty(monkeypatch):
-    monkeypatch.setattr(statistics, "RESAMPLES", 1000)
+def test_with_no_effect_false_gains_and_losses_each_stay_at_one_in_forty():
     rng = np.random.default_rng(0)
     noise = rng.standard_t(5, (1000, 89, 2)) + rng.normal(size=(1000, 89, 1))
     low, high = np.array([estimate([gains]).interval for gains in noise]).T
@@ -95,8 +145,8 @@ def test_a_metric_of_the_set_is_covered_at_its_own_size_and_shows_a_true_change(
     assert np.prod(jackknife(shifted - runs[0], 65, 65).interval) > 0
 
 
-def test_a_ratio_of_times_does_not_depend_on_the_machines_speed():
+def test_a_ratio_of_times_is_a_geometric_mean():
     seconds = np.random.default_rng(0).uniform(1, 2, (2, 20, 1))
-    ratio = time_ratio(9 * seconds[0], seconds[1])
+    ratio = time_ratio(Stratum.of(np.log(9 * seconds[0] / seconds[1])))
     assert ratio.interval[0] < 9 < ratio.interval[1]
-    assert time_ratio(90 * seconds[0], 10 * seconds[1]).interval == pytest.approx(ratio.interval)
+    assert ratio.value == pytest.approx(9 * stats.gmean(seconds[0] / seconds[1])[0])

@@ -1,36 +1,32 @@
 """Each verdict can be reached, and each check can fail."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
-import torch
 
 from oracle_repro.engine.cells import Cell, Place, finding
 from oracle_repro.engine.gathering import Expense
 from oracle_repro.engine.statistics import Estimate
 from oracle_repro.methods import sphere
-from oracle_repro.output.pages import describe
+from oracle_repro.output.answer import answer
+from oracle_repro.output.tables import result_page
+from oracle_repro.output.wording import describe
 from oracle_repro.paper.definitions import load_table
-from oracle_repro.paper.selection import Options, plan_table
+from oracle_repro.paper.results import conclude
 from oracle_repro.paper.verdicts import load_stored, paper_sign, with_verdict
-from oracle_repro.prompts.prompt import Prompt
-
-
-def plan_of(number, prompts, **options):
-    table, cpu = load_table(number), torch.device("cpu")
-    return plan_table(table, "paper", Options(**options), cpu, lambda name: prompts)
+from reproductions import test_tables as reproductions
+from tests.support.commands import python
+from tests.support.made_up import engine_result, plan_of, table_result
 
 
 def judged(what, value, reach, hardware=("A", "A"), extremes=(), recomputed=0, **options):
     """A cell of Table 2, for SDXL on DrawBench."""
     kind, method, metric = what.split()
-    plan = plan_of(2, [Prompt(str(i)) for i in range(200)], **options)
-    cell = Cell(
-        kind, "sdxl", "drawbench", method, metric, value, (value - reach, value + reach), 200
-    )
-    ends = tuple(Estimate(end, (end - reach, end + reach), 200) for end in extremes)
-    cell = replace(cell, lost=len(ends), extremes=ends)
-    pairs = zip((method, "oracle"), hardware, strict=True)
+    ends = (value - reach, value + reach)
+    cell = Cell(kind, "sdxl", "drawbench", method, metric, value, ends, 200, corrected=ends)
+    others = tuple(Estimate(end, (end - reach, end + reach), 200) for end in extremes)
+    cell = replace(cell, lost=len(others), extremes=others)
     expenses = [
         Expense(
             "sdxl",
@@ -41,19 +37,21 @@ def judged(what, value, reach, hardware=("A", "A"), extremes=(), recomputed=0, *
             {},
             0,
             [{"hardware": h, "batch_size": "1"}],
-            recomputed=recomputed,
+            0,
+            0,
+            recomputed,
         )
-        for m, h in pairs
+        for m, h in zip((method, "oracle"), hardware, strict=True)
     ]
-    return with_verdict(plan, cell, {}, expenses)
+    return with_verdict(plan_of(2, **options), cell, {}, expenses)
 
 
 @pytest.mark.parametrize(
     ("what", "value", "reach", "verdict"),
     [
-        ("level oracle hpsv2", 28.0, 0.3, "reproduced"),  # the paper has 28.25
-        ("level oracle hpsv2", 27.0, 0.3, "not reproduced"),
-        ("level oracle hpsv2", 29.5, 0.3, "not reproduced"),
+        ("level oracle hpsv2", 28.0, 0.3, "matches"),  # the paper has 28.25
+        ("level oracle hpsv2", 27.0, 0.3, "differs"),
+        ("level oracle hpsv2", 29.5, 0.3, "differs"),
         ("level oracle hpsv2", 27.5, 0.3, "inconclusive"),
         ("level oracle hpsv2", 28.25, 2.0, "inconclusive"),
         ("gain oracle hpsv2", 0.15, 0.1, "reproduced"),  # the paper has +0.18
@@ -66,6 +64,7 @@ def judged(what, value, reach, hardware=("A", "A"), extremes=(), recomputed=0, *
         ("ratio initno seconds", 30.0, 1.0, "reproduced"),  # the paper has 9.45
         ("ratio initno seconds", 2.0, 1.0, "not reproduced"),
         ("ratio initno seconds", 5.0, 1.0, "inconclusive"),
+        ("gain stable-noise hpsv2", -1.0, 0.0, "not comparable"),
         ("level oracle seconds", 2.0, 0.0, "not comparable"),
         ("level oracle pickscore", 20.02, 0.0, "not comparable"),
         ("gain oracle vendi", 1.92, 0.1, "not comparable"),
@@ -77,10 +76,10 @@ def test_against_the_paper(what, value, reach, verdict):
 
 
 def test_an_inconclusive_gain_says_how_many_would_do():
-    cell = judged("gain oracle hpsv2", 0.1, 4 * 0.18 / 1.43 - 1e-9)  # four times too wide
+    cell = judged("gain oracle hpsv2", 0.1, 4 * 0.18 / 1.3 - 1e-9)  # four times too wide
     assert "200, where about 3,200 would do" in cell.reason
     assert (
-        "expected 0.18, measured 0.1, 95% interval -0.4035 to 0.6035, tolerance 0.09"
+        "expected 0.18, measured 0.1, corrected interval -0.45385 to 0.65385, tolerance 0.09"
         in describe(cell)
     )
 
@@ -113,18 +112,120 @@ def test_a_verdict_is_firm_only_if_the_lost_samples_could_not_change_it(
 
 @pytest.mark.parametrize(("seeds", "verdict"), [(1, "reproduced"), (2, "not comparable")])
 def test_fid_is_compared_only_at_the_papers_size_and_lower_is_better(seeds, verdict):
-    plan = plan_of(5, [Prompt("a")] * 5000, seeds=seeds)
-    cell = Cell("gain", "sdxl", "coco", "oracle", "fid", -10, (-12, -8), 5000 * seeds)
+    plan = plan_of(5, seeds=seeds)
+    cell = Cell(
+        "gain", "sdxl", "coco", "oracle", "fid", -10, None, 5000 * seeds, corrected=(-12, -8)
+    )
     assert with_verdict(plan, cell, {}, []).verdict == verdict
     words = [finding(Estimate(-10, (-12, -8), 5000), better) for better in (False, True, None)]
     assert words == ["gain", "loss", "lower"]
 
 
+def outcomes(result):
+    """What pytest makes of a table: its own test's outcome, and the set of its claims'."""
+
+    def outcome(test, *claim):
+        config = SimpleNamespace(option=SimpleNamespace(record=False))
+        try:
+            test(lambda *_: result, config, result.plan.table, result.plan.scale, *claim)
+        except pytest.xfail.Exception:
+            return "xfail"
+        except pytest.fail.Exception:
+            return "fail"
+        return "pass"
+
+    claims = {outcome(reproductions.test_claim, cell.place) for cell in result.claims}
+    return outcome(reproductions.test_table), claims
+
+
+def is_oracles(place):
+    return (place.kind, place.method) == ("gain", "oracle")
+
+
+ONE = Place("gain", "sdxl", "drawbench", "oracle", "clip")
+
+
+@pytest.mark.parametrize(
+    ("share", "error", "verdict", "counts"),
+    [
+        (lambda p: 1, 0.02, "reproduced", "16 are reproduced, none is refuted"),
+        (lambda p: p.kind != "gain", 0.02, "not reproduced", "none is reproduced, 16 are refuted"),
+        (lambda p: p != ONE, 0.02, "not reproduced", "15 are reproduced, 1 is refuted"),
+        # Neither the levels nor the baselines can fail it.
+        (lambda p: 1 if is_oracles(p) else -1, 0.02, "reproduced", "16 are reproduced"),
+        # Each of these alone would have a 95% interval above zero.
+        (lambda p: 1, 0.4, "inconclusive", "16 are undecided"),
+    ],
+)
+def test_a_table_has_one_verdict_from_oracles_gains(share, error, verdict, counts):
+    result = table_result(2, share, lambda place: error)
+    assert result.verdict == verdict
+    assert answer(result).startswith(f"Table 2 is {verdict}: of Oracle's 16 gains")
+    assert counts in answer(result)
+    own, claims = outcomes(result)
+    assert (own == "pass", "fail" in claims) == (
+        verdict == "reproduced",
+        verdict == "not reproduced",
+    )
+
+
+def test_every_model_and_prompt_set_needs_half_of_its_gains():
+    def with_vague(metrics):
+        def error(place):
+            return 9 if place[1:3] == ONE[1:3] and place.metric in metrics else 0.02
+
+        return table_result(2, error=error).verdict
+
+    assert with_vague({"clip", "hpsv2"}) == "reproduced"
+    assert with_vague({"clip", "hpsv2", "aesthetics"}) == "inconclusive"
+
+
+def test_a_part_of_a_table_is_called_that_and_held_to_the_whole_ones_standard():
+    part = table_result(2, models=["sdxl"])
+    assert (part.verdict, outcomes(part)[0]) == ("reproduced in part", "pass")
+    assert table_result(2, methods=["oracle"]).verdict == "reproduced"
+    assert part.plan.tails(ONE) == plan_of(2).tails(ONE) == (0.025, 0.025 / 16)
+    for options in ({"limit": 50}, {"methods": ["initno"]}, {"metrics": ["vendi"]}):
+        assert outcomes(table_result(2, **options))[0] == "fail"
+
+
+@pytest.mark.parametrize("number", [4, 5])
+def test_our_guesses_cannot_refute_the_paper(number):
+    assert table_result(number).verdict == "reproduced"
+    result = table_result(number, lambda place: place.kind != "gain")
+    assert (result.verdict, outcomes(result)[0]) == ("inconclusive", "fail")
+    assert "falls short of the paper's, but" in " ".join(map(str, result_page(result)))
+    assert {c.verdict for c in result.claims if c.kind == "level"} == {"not comparable"}
+
+
+def test_a_metric_that_a_method_optimises_has_no_verdict():
+    verdicts = {c.verdict for c in table_result(3, lambda place: 3).cells if c.optimised}
+    assert verdicts == {"not comparable"}
+
+
+def test_a_blind_detector_reaches_the_table_and_decides_nothing():
+    result = conclude(plan := plan_of(4), engine_result(plan, warning="it saw nothing."))
+    assert result.verdict == "inconclusive"
+    assert "Gaussian on sdxl: it saw nothing." in result_page(result)
+
+
+def test_pytest_fails_where_it_decided_nothing(tmp_path):
+    options = ["-m", "mini", "--table=3", "--method=gaussian", "--limit=2", f"--store={tmp_path}"]
+    done = python("-m", "pytest", "reproductions", *options, "-k", "test_claim")
+    assert (done.returncode, "decided nothing" in done.stdout) == (1, True)
+
+
 def test_a_miniatures_gain_is_set_beside_the_papers_sign():
     cell = Cell("gain", "mini-sdxl", "shapes", "oracle-conditional", "mini-clip", -1, None, 1)
-    changes = [{}, {"value": 1}, {"method": "oracle"}, {"method": "best-of-n"}]
+    changes = [
+        {},
+        {"value": 1},
+        {"method": "oracle"},
+        {"method": "best-of-n"},
+        {"finding": "unclear"},
+    ]
     signs = [paper_sign(load_table(8), replace(cell, **change)) for change in changes]
-    assert signs == ["agrees", "differs", "differs", None]
+    assert signs == ["agrees", "differs", "differs", None, None]
 
 
 OBJECTIVE = Place("level", "mini-turbo", "shapes", "oracle", "objective_gain")
@@ -136,9 +237,9 @@ def test_a_wrong_oracle_fails_the_table(small, monkeypatch, sign):
         sphere.UPDATES, "geodesic", lambda z, g, eta: sphere.geodesic_step(z, sign * g, eta)
     )
     cells = {cell.place: cell for cell in small(limit=None, batch_size=None).cells}
-    assert cells[OBJECTIVE].verdict == "not reproduced"
+    assert cells[OBJECTIVE].verdict == "differs"
     assert cells[OBJECTIVE].value <= 0 < load_stored(3)[str(OBJECTIVE)]
-    assert {c.verdict for c in cells.values() if c.method == "gaussian"} == {"reproduced"}
+    assert {c.verdict for c in cells.values() if c.method == "gaussian"} == {"repeats"}
     if sign == 0:  # so the pairing is exact
         assert {c.value for c in cells.values() if c.kind == "gain"} == {0}
 
@@ -146,6 +247,6 @@ def test_a_wrong_oracle_fails_the_table(small, monkeypatch, sign):
 def test_best_of_n_is_found_to_be_a_gain(small):
     result = small(limit=None, batch_size=None, methods=["best-of-n"])
     (cell,) = (c for c in result.cells if (c.kind, c.metric) == ("gain", "judge"))
-    assert (cell.finding, cell.optimised, cell.verdict) == ("gain", True, "reproduced")
+    assert (cell.finding, cell.optimised, cell.verdict) == ("gain", True, "repeats")
     assert result.plan.partial
     assert {claim.method for claim in result.not_run} == {"reno", "oracle", "random-rotation"}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from oracle_repro.engine.columns import GAIN
 from oracle_repro.engine.store.files import Record
+from oracle_repro.metrics.registry import METRICS
 from oracle_repro.output.pages import LABELS, figure, span
 from oracle_repro.paper.definitions import PAPER, VERDICT, load_table
 
@@ -13,10 +14,12 @@ def forest(run: Record) -> Iterator[Record]:
     protocol = load_table(run["key"]["table"]).protocols[run["key"]["scale"]]
     gains = [cell for cell in run["cells"] if cell["kind"] == GAIN]
     shown = [c for c in gains if c["metric"] == run["lead"] or c.get("role") == VERDICT]
+    is_judged = run["key"]["scale"] == PAPER and any(c.get("role") == VERDICT for c in gains)
     for metric in dict.fromkeys(cell["metric"] for cell in shown):
         cells = [cell for cell in shown if cell["metric"] == metric]
         papers = [cell["expected"] if run["key"]["scale"] == PAPER else None for cell in cells]
-        ends = [cell["interval"] or [cell["value"]] * 2 for cell in cells]
+        intervals = [cell["corrected" if is_judged else "interval"] for cell in cells]
+        ends = [x or [cell["value"]] * 2 for x, cell in zip(intervals, cells, strict=True)]
         every = [0, *(x for pair in ends for x in pair), *filter(None, papers)]
         low, width = min(every), max(every) - min(every) or 1
         places = {
@@ -28,12 +31,14 @@ def forest(run: Record) -> Iterator[Record]:
             {
                 "name": protocol.rows[cell["method"]].label + "†" * cell["optimised"],
                 "where": "" if is_one_group else f"{cell['model']}, {cell['prompts']}",
-                "text": f"{figure(cell['value'], form)} ({span(cell['interval'], form)})",
+                "text": f"{figure(cell['value'], form)} ({span(interval, form)})",
                 "at": places[cell["value"]],
                 "ends": [places[end] for end in pair],
                 "paper": places[paper] if paper else None,
-                "is_clear": cell["finding"] not in ("unclear", "no change"),
+                "is_clear": bool(interval) and pair[0] * pair[1] > 0,
             }
-            for cell, pair, paper in zip(cells, ends, papers, strict=True)
+            for cell, interval, pair, paper in zip(cells, intervals, ends, papers, strict=True)
         ]
-        yield {"metric": LABELS.get(metric, metric), "zero": places[0], "rows": rows}
+        is_distance = metric in METRICS and METRICS[metric].higher_is_better is False
+        name = LABELS.get(metric, metric) + ", where lower is better" * is_distance
+        yield {"metric": name, "zero": places[0], "rows": rows}
