@@ -37,13 +37,13 @@ def interval(plan: TablePlan, cell: Cell, corrected: bool = False) -> str:
 
 def describe(cell: Judged) -> str:
     """A claim in one line, with all that is needed to judge it."""
-    ends = "{:.5g} to {:.5g}".format(*cell.corrected) if cell.corrected else "none"
-    expected, tolerance = (
-        "none" if x is None else f"{x:.5g}" for x in (cell.expected, cell.tolerance)
+    expected, value, tolerance = (
+        "none" if x is None else figure(x, ".5g")
+        for x in (cell.expected, cell.value, cell.tolerance)
     )
     return (
-        f"{cell.place}: {cell.verdict} ({cell.reason}); expected {expected}, measured "
-        f"{cell.value:.5g}, corrected interval {ends}, tolerance {tolerance}, n = {cell.n}"
+        f"{cell.place}: {cell.verdict} ({cell.reason}); expected {expected}, measured {value}, "
+        f"corrected interval {span(cell.corrected, '.5g')}, tolerance {tolerance}, n = {cell.n}"
     )
 
 

@@ -82,7 +82,7 @@ def test_prompts_and_their_files_name_stay_text():
     options = "3 --mini --prompts=@[red]_.json --method=best-of-n"
     text = " ".join(table(options).stdout.split())
     assert "on @[red]_.json" in text
-    assert "Not run: the metric judge" in text
+    assert "Judge leaves out 2 of the 3 prompts" in text
     assert "Not run: the method best-of-n" in text
 
     listed = json.loads(table(f"{options} --samples --json").stdout)["samples"]

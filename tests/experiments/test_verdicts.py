@@ -79,7 +79,7 @@ def test_an_inconclusive_gain_says_how_many_would_do():
     cell = judged("gain oracle hpsv2", 0.1, 4 * 0.18 / 1.3 - 1e-9)  # four times too wide
     assert "200, where about 3,200 would do" in cell.reason
     assert (
-        "expected 0.18, measured 0.1, corrected interval -0.45385 to 0.65385, tolerance 0.09"
+        "expected 0.18, measured 0.1, corrected interval −0.45385 to 0.65385, tolerance 0.09"
         in describe(cell)
     )
 

@@ -28,7 +28,7 @@ def plan_of(number, **options):
 
 
 def engine_result(plan, share=lambda place: 1, error=lambda place: 0.02, **changes):
-    """Each cell is `share` of the paper's number. Its standard error at one seed is `error` of it."""
+    """Each cell is `share` of the paper's number, with `error` of that as its error at one seed."""
     cells, arms = [], {arm.name: arm for arm in plan.arms}
     for place in plan.protocol.places():
         arm, paper = arms[place[1:4]], plan.table.in_paper(place) or 1
