@@ -6,11 +6,11 @@ from statistics import fmean
 import numpy as np
 
 from oracle_repro.engine.statistics import FEWEST_PROMPTS
-from oracle_repro.output.pages import FEW, FEW_NOTE, Grid, Page
+from oracle_repro.output.pages import FEW, FEW_NOTE, Grid, Page, figure
 from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.rules import NOT_REPRODUCED, REPRODUCED
 from oracle_repro.paper.simulation.coverage import CASES, PROMPTS
-from oracle_repro.paper.simulation.tables import Outcome, World, equal_plan, simulate
+from oracle_repro.paper.simulation.tables import Outcome, World, fixed_images, simulate
 from oracle_repro.progress import Progress
 
 TABLES = (1, 2, 3)  # the others of their kind repeat these tables' rows
@@ -39,24 +39,24 @@ def rates(outcomes: list[Outcome]) -> list[str]:
 def simulation_page(runs: int, seed: int, progress: Progress) -> Page:
     header = ["Table", "True gains", "Reproduced", "Not reproduced", "Any one gain reproduced"]
     once = Grid("Per cent of verdicts, from one seed", header, [], 2)
-    more = ["Images", "A fixed plan's images", "Saved, %"]
-    in_rounds = Grid("Per cent of verdicts, with --decide", header + more, [], 2)
+    in_rounds = Grid("Per cent of verdicts, with --decide", header, [], 2)
+    plans = ["Fixed, as often right", "Saved, %", "Fixed, 95% right", "Saved on that, %"]
+    images = Grid("Images until a verdict", [*header[:2], "With --decide", *plans], [], 2)
     cases = [(load_table(number), truth) for number in TABLES for truth in TRUTHS]
     for table, truth in progress(cases, len(cases), "Verdicts"):
         (share, right), names = TRUTHS[truth], [str(table.number), truth]
         once.rows.append(names + rates(simulate(world := World(table, share), runs, seed, 1)))
-        outcomes = simulate(world, runs, seed, None)
-        images, count = fmean(x.images for x in outcomes), sum(x.verdict == right for x in outcomes)
-        fixed = equal_plan(world, runs, seed, right, count) if right else None
-        saving = (
-            [f"{fixed.images:,}", f"{100 * (1 - images / fixed.images):.0f}"] if fixed else ["", ""]
-        )
-        in_rounds.rows.append([*names, *rates(outcomes), f"{images:,.0f}", *saving])
+        in_rounds.rows.append(names + rates(outcomes := simulate(world, runs, seed, None)))
+        mean, count = fmean(x.images for x in outcomes), sum(x.verdict == right for x in outcomes)
+        fixed = fixed_images(world, runs, seed, right, [count, 0.95 * runs]) if right else []
+        saved = [text for n in fixed for text in (f"{n:,}", figure(100 * (1 - mean / n), ".0f"))]
+        images.rows.append([*names, f"{mean:,.0f}", *(saved or [""] * len(plans))])
     return [
         f"The verdicts' rules on made-up scores: {runs:,} runs of each case, from seed {seed}",
         once,
         in_rounds,
-        "The fixed plan has the fewest seeds, alike for all, that are right as often.",
+        images,
+        "A fixed plan has the fewest seeds, the same for every row, that are right so often.",
         coverage(10 * runs, seed, progress),
         f"Each of these has {10 * runs:,} runs.",
         FEW_NOTE,

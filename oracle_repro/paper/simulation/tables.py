@@ -1,8 +1,10 @@
 """Whole tables of made-up gains, judged as a run's are: once, or in the rounds of `--decide`."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -104,13 +106,15 @@ def simulate(world: World, runs: int, seed: int, plan: int | None) -> list[Outco
     return [run.decided() if plan is None else run.fixed(plan) for run in each]
 
 
-def equal_plan(world: World, runs: int, seed: int, verdict: str, count: int) -> Outcome | None:
-    """A run of the smallest fixed plan that reaches the verdict `count` times, if any does."""
-    low, high, found = 1, ROUNDS[-1], None
-    while low <= high:
-        outcomes = simulate(world, runs, seed, seeds := (low + high) // 2)
-        if sum(each.verdict == verdict for each in outcomes) >= count:
-            high, found = seeds - 1, outcomes[0]
-        else:
-            low = seeds + 1
-    return found
+def fixed_images(
+    world: World, runs: int, seed: int, verdict: str, counts: list[float]
+) -> list[int]:
+    """For each count, the images of the smallest fixed plan that reaches the verdict so often. If
+    none does, those of the largest."""
+    outcomes, plans = cache(partial(simulate, world, runs, seed)), range(1, ROUNDS[-1] + 1)
+
+    def hits(seeds: int) -> int:
+        return sum(each.verdict == verdict for each in outcomes(seeds))
+
+    places = (bisect_left(plans, count, hi=len(plans) - 1, key=hits) for count in counts)
+    return [outcomes(plans[place])[0].images for place in places]
