@@ -48,5 +48,19 @@ def test_every_command_that_is_shown_has_its_options():
         assert {word for word in words if word.startswith("--")} <= known, (name, words)
 
 
+def test_every_link_has_its_page_and_heading():
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for target, anchor in re.findall(
+            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+        ):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            assert not anchor or anchor in anchors(path), (page.name, target, anchor)
+
+
 def test_version():
     assert run("--version").stdout == f"oracle-repro {__version__}\n"
