@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oracle_repro.engine.statistics import Estimate, estimate
+from oracle_repro.engine.statistics import Estimate, estimate, within
 
 
 def show(found: Estimate, digits: int = 1, sign: str = "+") -> str:
@@ -14,11 +14,12 @@ def show(found: Estimate, digits: int = 1, sign: str = "+") -> str:
 
 
 def share(values: ArrayLike) -> str:
-    """In per cent, from one share or one row of shares for each prompt. A NaN is left out."""
+    """In per cent, from a yes or no, a share or a row of shares for each prompt. NaN is left out."""
     each = 100 * np.asarray(values, dtype=float)
     if np.isnan(each).all():
         return "none"
-    return show(estimate([each.reshape(len(each), -1)], (0, 100)), 0, "")
+    bounds = (0, 100) if np.asarray(values).dtype == bool else None
+    return show(within(estimate([each.reshape(len(each), -1)], bounds), (0, 1), 100), 0, "")
 
 
 def markdown(header: list[str], rows: Iterable[list[str]]) -> str:

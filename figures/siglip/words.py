@@ -61,5 +61,5 @@ def rows(prompts: Iterable[Weighed]) -> Iterator[list[str]]:
     yield ["Their difference", show(estimate([(of_content - of_function)[:, None]]), 2)]
     yield ["Prompts where content words weigh more, %", share(of_content > of_function)]
     yield ["Pairs in which the content word weighs more, %", share(pairs)]
-    yield ["Prompts whose heaviest token is content, %", share(heaviest)]
+    yield ["Prompts whose heaviest token is content, %", share(heaviest == 1)]
     yield ["The same for a token taken at random, %", share(by_chance)]
