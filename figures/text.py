@@ -14,7 +14,7 @@ def show(found: Estimate, digits: int = 1, sign: str = "+") -> str:
 
 
 def share(values: ArrayLike) -> str:
-    """In per cent, from a yes or no, a share or a row of shares for each prompt. NaN is left out."""
+    """In per cent, from each prompt's yes or no, share or row of shares. NaN is left out."""
     each = 100 * np.asarray(values, dtype=float)
     if np.isnan(each).all():
         return "none"

@@ -30,7 +30,10 @@ def test_table(measure, pytestconfig, table, scale):
     if pytestconfig.option.record:
         pytest.skip("recorded, not checked")
     # A miniature's rounds have no verdict, but they too were asked to decide something.
-    is_open = scale == MINI and not set(result.stops.values()) <= {REPRODUCED, NOT_REPRODUCED}
+    stops = set(result.stops.values()) or {INCONCLUSIVE}
+    is_open = (
+        scale == MINI and result.plan.options.decide and bool(stops - {REPRODUCED, NOT_REPRODUCED})
+    )
     if is_open or result.verdict not in (REPRODUCED, IN_PART, REPEATS):
         checks = against_stored_run if scale == MINI else against_paper
         start = ["Nothing was decided."] * (is_open or result.verdict == INCONCLUSIVE)

@@ -60,6 +60,7 @@ class Cell:
         None  # the interval that holds for several cells at once
     )
     distinct_prompts: int = 0
+    too_few: bool = False  # of those, for its interval to be trusted
     seed_share: float | None = None  # of its variance, which more seeds would take away
     warning: str | None = None  # on its detector
 
@@ -99,6 +100,7 @@ def make_cell(column: Column, other: Column | None, kind: str) -> Cell | None:
         extremes=strict.extremes,
         corrected=strict.estimate.interval,
         distinct_prompts=value.prompts,
+        too_few=value.too_few,
         seed_share=value.seed_share,
         # If the reference's images are seen, then it is the method that lost the objects.
         warning=(other or column).blindness(),

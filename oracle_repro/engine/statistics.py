@@ -16,6 +16,7 @@ from scipy.special import betaincinv, stdtrit
 TAIL = 0.025  # the chance that the truth lies beyond one end of an interval
 JACKKNIFE_GROUPS = 20
 FEWEST_PROMPTS = 40  # with fewer, a skewed score's interval misses more often than it claims
+FEWEST_IN_CATEGORY = 10  # a category weighs as much as any other, however few prompts it has
 
 Scores = NDArray[np.float64]  # (prompts, seeds), with NaN for a sample that was lost
 Interval = tuple[float, float]
@@ -28,6 +29,7 @@ class Estimate:
     n: int  # images, or pairs of them
     prompts: int = 0  # distinct ones
     seed_share: float | None = None  # of its variance, which more seeds would take away
+    too_few: bool = False  # prompts for the interval to be trusted
 
 
 class Stratum(NamedTuple):
@@ -130,11 +132,12 @@ def estimate(
     value = sum(each.mean for each in strata) / len(strata)
     n, prompts = int(sum(x.sizes.sum() for x in strata)), sum(len(x.means) for x in strata)
     spread = spread_of(strata) if prompts > 1 else Spread(0, 0, 0)
+    # Each category weighs the same, so a small one makes the whole less certain.
+    worth = round(len(strata) ** 2 / sum(1 / len(each.means) for each in strata))
+    too_few = worth < FEWEST_PROMPTS or min(len(x.means) for x in strata) < FEWEST_IN_CATEGORY
     if bounds is None:
         interval = students(value, spread, tail) if prompts > 1 else None
     else:
-        # Each category weighs the same, so a small one counts for more than its prompts.
-        worth = round(len(strata) ** 2 / sum(1 / len(each.means) for each in strata))
         rule, top = of_a_change if bounds[0] else of_a_share, bounds[1]
         scaled = spread._replace(variance=spread.variance / top**2)
         low, high = rule(value / top, scaled, n, worth, tail)
@@ -142,7 +145,7 @@ def estimate(
     by_seeds = [each.seed_variance for each in strata if each.seed_variance is not None]
     is_known = spread.variance and len(by_seeds) == len(strata)
     share = min(1.0, sum(by_seeds) / len(strata) ** 2 / spread.variance) if is_known else None
-    return Estimate(value, interval, n, prompts, share)
+    return Estimate(value, interval, n, prompts, share, too_few)
 
 
 def within(found: Estimate, limits: Interval, scale: float) -> Estimate:
@@ -174,13 +177,14 @@ def jackknife(values: Scores, prompts: int, n: int, tail: float = TAIL) -> Estim
     """From what `leave_out` gave, or the difference of two such. It holds for sets of this size."""
     value, size = float(values[0]), group_size(prompts)
     if len(values) < 3:
-        return Estimate(value, None, n, prompts)
+        return Estimate(value, None, n, prompts, too_few=True)
     variance = float(values[1:].var(ddof=1)) * (prompts - size) ** 2 / (size * prompts)
-    return Estimate(value, students(value, Spread(variance, len(values) - 2, 0), tail), n, prompts)
+    interval = students(value, Spread(variance, len(values) - 2, 0), tail)
+    return Estimate(value, interval, n, prompts, too_few=prompts < FEWEST_PROMPTS)
 
 
 def time_ratio(logs: Stratum, tail: float = TAIL) -> Estimate:
     """The geometric mean, from the logarithms of the samples' ratios."""
     found = estimate([logs], tail=tail)
     interval = found.interval and (math.exp(found.interval[0]), math.exp(found.interval[1]))
-    return Estimate(math.exp(found.value), interval, found.n, found.prompts)
+    return replace(found, value=math.exp(found.value), interval=interval)

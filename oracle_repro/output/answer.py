@@ -8,11 +8,12 @@ from oracle_repro.engine.statistics import Estimate
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.output.pages import LABELS, span
-from oracle_repro.output.wording import form_of, is_few, listed, number
-from oracle_repro.paper.definitions import MINI, ORACLE
+from oracle_repro.output.wording import form_of, listed, number
+from oracle_repro.paper.definitions import MINI, ORACLE, SET_UP
 from oracle_repro.paper.results import TableResult
-from oracle_repro.paper.rules import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
-from oracle_repro.paper.verdicts import FALLS_SHORT, Judged
+from oracle_repro.paper.rules import DIFFERS, INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
+from oracle_repro.paper.verdicts import Judged
+from oracle_repro.prompts.pairing.listing import counted
 
 
 def lead_column(result: TableResult) -> str:
@@ -22,14 +23,13 @@ def lead_column(result: TableResult) -> str:
     return result.plan.own.lead if result.plan.own.lead in found or not found else found[0]
 
 
-def in_words(result: TableResult, cell: Judged, where: str = "") -> str:
-    plan = result.plan
+def in_words(result: TableResult, cell: Judged, where: str = "", corrected: bool = False) -> str:
+    plan, ends = result.plan, cell.corrected if corrected else cell.interval
     is_accuracy = issubclass(METRICS[plan.protocol.columns[cell.metric]], Accuracy)
-    size = number(plan, cell, cell.value) + (
-        " points" if is_accuracy else f" in {LABELS[cell.metric]}"
-    )
-    ends = f"95%: {span(cell.interval, form_of(plan, cell))}" if cell.interval else "no interval"
-    return f"{size}{where} ({ends}, {cell.n:,} pair{'s' * (cell.n != 1)})"
+    unit = "points" if is_accuracy else f"in {LABELS[cell.metric]}"
+    level = "95% over all rounds" if plan.options.decide else "95%"
+    said = f"{level}: {span(ends, form_of(plan, cell))}" if ends else "no interval"
+    return f"{number(plan, cell, cell.value)} {unit}{where} ({said}, {counted(cell.n, 'pair')})"
 
 
 def what_was_found(result: TableResult) -> str:
@@ -41,10 +41,12 @@ def what_was_found(result: TableResult) -> str:
     better = METRICS[result.plan.protocol.columns[lead]].higher_is_better
     found = [finding(Estimate(c.value, c.corrected, c.n), better) for c in cells]
     clear = {"gain", "loss", "higher", "lower"} & set(found)
-    if any(map(is_few, cells)):
+    if any(cell.too_few for cell in cells):
         start = "Too few prompts to tell what Oracle gains"
     elif not clear:
-        start = "No clear change from Oracle" if better is None else "No gain from Oracle"
+        is_hopeful = any(cell.value > 0 if better else cell.value < 0 for cell in cells)
+        what = "clear change" if better is None else "clear gain" if is_hopeful else "gain"
+        start = f"No {what} from Oracle"
     elif len(set(found)) > 1:
         start = "Mixed results from Oracle"
     else:
@@ -58,18 +60,32 @@ def what_was_found(result: TableResult) -> str:
     )
 
 
+def departures(result: TableResult) -> str:
+    """What a reader must know before trusting a verdict."""
+    options, found = result.plan.options, []
+    if options.reading != "paper":
+        found.append(f"Oracle ran in the {options.reading} reading")
+    if options.dtype:
+        found.append(f"the models ran in {options.dtype}")
+    if count := sum(cell.role == SET_UP and cell.verdict == DIFFERS for cell in result.claims):
+        found.append(f"our set-up differs from the paper's in {counted(count, 'level')}")
+    return f"; note that {listed(found)}" if found else ""
+
+
 def answer(result: TableResult) -> str:
     plan, cells = result.plan, result.deciding
     if plan.scale == MINI or not cells:
         return what_was_found(result)
-    start = f"Table {plan.table.number} is {result.verdict}"
+    start, end = f"Table {plan.table.number} is {result.verdict}", f"{departures(result)}."
     if len(cells) == 1:
         (cell,) = cells
-        paper = f"where the paper has {number(plan, cell, cell.expected)}"
-        why = f"; {cell.reason}" * cell.reason.startswith(FALLS_SHORT)
-        return f"{start}: Oracle gains {in_words(result, cell)}, {paper}{why}."
+        gain, paper = in_words(result, cell, corrected=True), number(plan, cell, cell.expected)
+        why = f"; {cell.reason}" * (result.verdict == INCONCLUSIVE)
+        return f"{start}: Oracle's gain is {gain}, where the paper has {paper}{why}{end}"
     verdicts = [verdict for group in result.groups.values() for verdict in group]
     words = {REPRODUCED: "reproduced", NOT_REPRODUCED: "refuted", INCONCLUSIVE: "undecided"}
     tally = Counter(words.get(verdict, "undecided") for verdict in verdicts)
     counts = [f"{tally[w] or 'none'} {'are' if tally[w] > 1 else 'is'} {w}" for w in words.values()]
-    return f"{start}: of Oracle's {len(verdicts)} gains over Gaussian noise, {listed(counts)}."
+    if short := [cell for cell in cells if cell.falls_short]:
+        end = f"; for {len(short)} of the undecided, {short[0].reason}{end}"
+    return f"{start}: of Oracle's {len(verdicts)} gains over Gaussian noise, {listed(counts)}{end}"

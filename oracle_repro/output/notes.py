@@ -18,8 +18,9 @@ from oracle_repro.paper.rules import (
     NOT_REPRODUCED,
     REPEATS,
     REPRODUCED,
+    is_by_image,
 )
-from oracle_repro.paper.verdicts import FALLS_SHORT, Judged
+from oracle_repro.paper.verdicts import Judged
 from oracle_repro.prompts.pairing.listing import counted
 
 MOST_NAMED = 5
@@ -83,14 +84,13 @@ def against_stored_run(result: TableResult) -> Iterator[str]:
         yield f"{subject} differs from the stored one, in {counted(tally[DIFFERS], 'number')}."
         yield from failures(claims)
     else:
-        reason = claims[-1].reason if claims else "its prompts are others"
+        reason = claims[-1].reason if claims else "that has other prompts"
         yield f"{subject} cannot be checked against the stored one ({reason})."
 
 
 def against_paper(result: TableResult) -> Iterator[str]:
-    reasons = dict.fromkeys(cell.reason for cell in result.deciding if cell.verdict == INCONCLUSIVE)
-    short = [reason for reason in reasons if reason.startswith(FALLS_SHORT)]
-    yield from (f"A gain is undecided where {r}." for r in short if result.deciding[1:])
+    if len(result.plan.own.rows) > 2 and result.deciding:
+        yield "The verdict sets Oracle against Gaussian noise, and not against the other methods."
     names = {
         SET_UP: "levels of Gaussian noise and Oracle, which check our set-up and not the method",
         OTHER: "other claims, such as the baselines', which have no say in the verdict",
@@ -109,9 +109,10 @@ def next_step(result: TableResult) -> Iterator[str]:
     if result.plan.scale == MINI or result.verdict != INCONCLUSIVE or options.decide:
         return
     if options.limit or not cells:
-        yield "A verdict needs Oracle's row, on all of the table's own prompts."
-    elif not any(cell.reason.startswith(FALLS_SHORT) for cell in cells):
-        yield "Run it again with --decide, which adds seeds until the verdict is decided."
+        yield "A verdict needs Oracle's gain in a metric that we can compare, on whole prompt sets."
+    elif all(is_by_image(cell) and not (cell.falls_short or cell.warning) for cell in cells):
+        instead = " in place of --seeds" * bool(options.seeds)
+        yield f"Run it again with --decide{instead}, to add seeds until the verdict is decided."
 
 
 def mishaps(result: TableResult) -> Iterator[str]:
@@ -134,7 +135,11 @@ def mishaps(result: TableResult) -> Iterator[str]:
             "recomputed activations, for lack of memory or after an overflow": spent.recomputed,
         }
         found = {what: n for what, n in counts.items() if n}
-        found |= {} if spent.succeeded is None else {"met its thresholds": spent.succeeded}
+        found |= (
+            {}
+            if spent.succeeded is None
+            else {"reached the attention that it aims for": spent.succeeded}
+        )
         row = f"{labels[arm.row]} on {arm.model} and {arm.prompt_set}"
         yield from (f"{row}: {n:,} of {arm.size:,} samples {what}." for what, n in found.items())
     blind = {c.place[1:4]: c.warning for c in result.cells if c.warning and c.kind == "level"}
@@ -145,7 +150,7 @@ def fine_print(result: TableResult) -> Iterator[str]:
     plan = result.plan
     if plan.scale == MINI:
         twins = [f"{a} for {b}" for a, b in plan.own.stands_for.items()]
-        yield f"The paper's signs are not measured here; they take {', '.join(twins)}."
+        yield f"To compare signs with the paper's printed gains, we take {', '.join(twins)}."
     else:
         reasons = (c.reason for c in result.claims if c.verdict == NOT_COMPARABLE)
         yield from (f"Not comparable: {reason}." for reason in dict.fromkeys(reasons))

@@ -21,7 +21,10 @@ LABELS = {name: metric.label for name, metric in METRICS.items()} | {
     SECONDS: "Seconds",
 }
 FEW = "*"
-FEW_NOTE = f"{FEW} Too few prompts: with under {FEWEST_PROMPTS}, an interval can be too narrow."
+FEW_NOTE = (
+    f"{FEW} Too few prompts: with under {FEWEST_PROMPTS} different ones, or a tiny category, an "
+    "interval can be too narrow."
+)
 
 
 @dataclass(frozen=True)

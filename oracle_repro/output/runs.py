@@ -44,7 +44,9 @@ def now() -> str:
 def findings(run: Record) -> str:
     """Equal for two notes of one measurement, even if one is from an earlier format."""
     cells = [f"{c['method']} {c['metric']} {c['value']:.9g}" for c in run.get("cells", ())]
-    return key_of([run["key"]["table"], run["key"]["scale"], cells or run["key"]])
+    return key_of(
+        [run["key"]["table"], run["key"]["scale"], run["key"].get("decide"), cells or run["key"]]
+    )
 
 
 def write(store: Store, fields: Record, about: Record, kind: str = "runs") -> None:

@@ -7,7 +7,6 @@ from typing import Any
 from oracle_repro.engine.columns import GAIN, LEVEL
 from oracle_repro.engine.folders.cells import FolderCell
 from oracle_repro.engine.folders.run import Comparison
-from oracle_repro.engine.statistics import FEWEST_PROMPTS
 from oracle_repro.images import BACKGROUND
 from oracle_repro.metrics.base import Score
 from oracle_repro.metrics.registry import METRICS
@@ -28,7 +27,7 @@ def miniature_note(result: Comparison) -> str | None:
 
 def numbers(cell: FolderCell) -> list[str]:
     form = "+.3f" if cell.kind == GAIN else ".3f"
-    ends = span(cell.interval, form) + FEW * (cell.prompts < FEWEST_PROMPTS)
+    ends = span(cell.interval, form) + FEW * (cell.too_few and bool(cell.interval))
     return [figure(cell.value, form), ends, f"{cell.n:,}"]
 
 
@@ -67,9 +66,7 @@ def scores_page(result: Comparison) -> Page:
     pairings = (line for pairing in result.pairings for line in pairing.describe())
     heading = f"Scores of {', '.join(folders)}"
     legend = ['A difference is paired by prompt; "unclear" means that its interval includes zero.']
-    legend = legend * bool(others) + [FEW_NOTE] * any(
-        c.prompts < FEWEST_PROMPTS for c in result.cells
-    )
+    legend = legend * bool(others) + [FEW_NOTE] * any(c.too_few for c in result.cells)
     return [heading, *pairings, *(grid for grid in grids if grid.rows), *legend, *notes(result)]
 
 

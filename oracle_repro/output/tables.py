@@ -56,7 +56,7 @@ def summary(result: TableResult) -> Grid:
         return [measured(plan, cell), interval(plan, cell, is_judged), *map(str, last)]
 
     for title, cells, expenses in groups(result):
-        rows.append([title])
+        rows.append([f"{title}: {LABELS[lead]}"])
         found = {(cell.kind, cell.method, cell.metric): cell for cell in cells}
         for spent in sorted(expenses, key=lambda each: each.method not in (GAUSSIAN, ORACLE)):
             method = spent.method
@@ -67,9 +67,7 @@ def summary(result: TableResult) -> Grid:
                 score, runs = measured(plan, level) if level else NOT_RUN, cost(spent) * is_first
                 rows.append([name, runs, score, *gain_of(found.get((GAIN, method, metric)))])
     last = ["Paper", "Verdict"] if is_judged else ["Finding"]
-    return Grid(
-        heading(plan), ["Method", "Runs", LABELS[lead], "Gain", "95% interval", *last], rows
-    )
+    return Grid(heading(plan), ["Method", "Runs", "Score", "Gain", "95% interval", *last], rows)
 
 
 def levels(plan: TablePlan, title: str, cells: list[Judged], expenses: list[Expense]) -> Grid:
@@ -103,7 +101,8 @@ def gains(plan: TablePlan, title: str, cells: list[Judged]) -> Grid:
                 last = ["", cell.finding or ""]
             else:
                 last = [number(plan, cell, cell.expected), cell.verdict]
-            rows.append([f"  {name}", measured(plan, cell), interval(plan, cell), *last])
+            is_judged = not is_mini and cell.expected is not None
+            rows.append([f"  {name}", measured(plan, cell), interval(plan, cell, is_judged), *last])
     last = ["Finding", "Paper's sign"] if is_mini else ["Paper", "Verdict"]
     return Grid(f"Gains: {title}", ["Metric", "Gain", "95% interval", *last], rows)
 
@@ -120,12 +119,12 @@ def legend(result: TableResult, grids: list[Grid]) -> Iterator[str]:
     yield "A gain is over Gaussian noise from the same seeds."
     yield "Runs are the cost of an image, where a plain one costs 1."
     if plan.scale != MINI and (count := plan.family_sizes[VERDICT]) > 1 and result.deciding:
-        yield f"The intervals above are widened, to hold for all {count} of Oracle's gains at once."
+        yield f"Intervals are widened, so that those of all Oracle's {count} gains hold at once."
     if "†" in texts:
         yield "† The method optimised this metric or a close relative, so it is no fair test."
     yield from [FEW_NOTE] * (FEW in texts)
     if "geneval" in plan.own.columns.values():
-        yield "GenEval is approximate here: its rules are exact, but its detector is a twin."
+        yield "GenEval is approximate here: its rules are exact, but its detector is a look-alike."
 
 
 def result_page(result: TableResult, in_detail: bool = False) -> Page:

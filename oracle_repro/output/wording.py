@@ -3,7 +3,6 @@
 from oracle_repro.engine.cells import Cell
 from oracle_repro.engine.columns import GAIN, RATIO
 from oracle_repro.engine.experiment import NORM, SECONDS
-from oracle_repro.engine.statistics import FEWEST_PROMPTS
 from oracle_repro.output.pages import FEW, figure, span
 from oracle_repro.paper.definitions import MINI
 from oracle_repro.paper.selection import TablePlan
@@ -26,13 +25,9 @@ def measured(plan: TablePlan, cell: Cell) -> str:
     return number(plan, cell, cell.value) + "†" * cell.optimised
 
 
-def is_few(cell: Cell) -> bool:
-    return cell.distinct_prompts < FEWEST_PROMPTS
-
-
 def interval(plan: TablePlan, cell: Cell, corrected: bool = False) -> str:
     ends = cell.corrected if corrected else cell.interval
-    return span(ends, form_of(plan, cell)) + FEW * is_few(cell)
+    return span(ends, form_of(plan, cell)) + FEW * (cell.too_few and bool(ends))
 
 
 def describe(cell: Judged) -> str:
@@ -49,7 +44,10 @@ def describe(cell: Judged) -> str:
 
 def heading(plan: TablePlan) -> str:
     mini = ", in miniature" if plan.scale == MINI else ""
-    return f"Table {plan.table.number}: {plan.table.title}{mini}" + " (partial)" * plan.partial
+    rounds = ", in rounds" if plan.options.decide else ""
+    return (
+        f"Table {plan.table.number}: {plan.table.title}{mini}{rounds}" + " (partial)" * plan.partial
+    )
 
 
 def listed(items: list[str]) -> str:

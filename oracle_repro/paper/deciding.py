@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from oracle_repro.engine.run import Result
 from oracle_repro.engine.survey import gaps_of
+from oracle_repro.metrics.accuracy import Accuracy
+from oracle_repro.metrics.registry import METRICS
 from oracle_repro.paper.definitions import MINI, VERDICT, miniature_target
 from oracle_repro.paper.rounds import (
     Asked,
@@ -24,7 +26,11 @@ def questions_of(plan: TablePlan, result: Result) -> dict[Group, list[Question]]
     as the paper says that it raises SDXL's."""
     found: dict[Group, list[Question]] = defaultdict(list)
     for cell in (c for c in result.cells if plan.table.role(plan.scale, c.place) == VERDICT):
-        target = miniature_target() if plan.scale == MINI else plan.table.in_paper(cell.place)
+        if plan.scale == MINI:
+            is_accuracy = issubclass(METRICS[plan.protocol.columns[cell.metric]], Accuracy)
+            target = miniature_target() if is_accuracy else None
+        else:  # no number of seeds makes up for a detector that sees nothing
+            target = None if cell.warning else plan.table.in_paper(cell.place)
         if target:
             found[cell.model, cell.prompts].append(Question.about(plan.table, cell, target))
     return found

@@ -14,6 +14,7 @@ from oracle_repro.paper.rounds import Group
 from oracle_repro.paper.rules import (
     DIFFERS,
     INCONCLUSIVE,
+    NOT_COMPARABLE,
     NOT_RUN,
     REPEATS,
     REPRODUCED,
@@ -24,7 +25,7 @@ from oracle_repro.paper.selection import TablePlan
 from oracle_repro.paper.verdicts import Judged, load_stored, stored_path, with_verdict
 from oracle_repro.writing import replacing
 
-IN_PART = "reproduced in part"  # all that was run is, but some of Oracle's gains were left out
+IN_PART = "reproduced in part"  # but some of Oracle's gains were left out, or could not be judged
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,12 @@ class TableResult(Result):
             found = {cell.verdict for cell in (self.first_round or self).claims}
             return next((word for word in (DIFFERS, REPEATS) if word in found), INCONCLUSIVE)
         verdict = judge_table(list(map(judge_group, self.groups.values())))
-        is_whole = sum(map(len, self.groups.values())) == self.plan.family_sizes[VERDICT]
-        return IN_PART if verdict == REPRODUCED and not is_whole else verdict
+        if verdict != REPRODUCED:
+            return verdict
+        if any(cell.falls_short for cell in self.deciding):
+            return INCONCLUSIVE
+        judged = sum(cell.verdict != NOT_COMPARABLE for cell in self.deciding)
+        return REPRODUCED if judged == self.plan.family_sizes[VERDICT] else IN_PART
 
 
 def conclude(plan: TablePlan, result: Result) -> TableResult:

@@ -84,6 +84,8 @@ class TablePlan(Plan):
     def partial(self) -> bool:
         """Cut down or changed. More seeds and another batch size are neither."""
         same = replace(self.protocol, seeds=self.own.seeds, batch_size=self.own.batch_size)
+        if self.options.decide and not self.options.methods:  # it has all that a verdict needs
+            same = replace(same, rows=self.own.rows)
         whole = all(len(arm.prompts) == self.set_sizes[arm.prompt_set] for arm in self.arms)
         cut = self.protocol.seeds < self.own.seeds or not whole or bool(self.left_out)
         return cut or same != self.own or self.options.reading != "paper"
@@ -121,13 +123,14 @@ def select(table: Table, scale: str, options: Options) -> Protocol:
     sources = dict.fromkeys(name for name in own.columns.values() if name in METRICS)
     dropped = sources.keys() - subset(f"metric {where}", options.metrics, sources).keys()
     methods = options.methods or [ORACLE] * options.decide  # no baseline bears on the verdict
-    if options.decide and scale == PAPER and (options.limit or options.prompts):
-        raise InputError("--decide needs the table's own prompts; leave out --limit and --prompts.")
+    prompts = list(dict.fromkeys(names)) or own.prompts
+    if options.decide and scale == PAPER and (options.limit or set(prompts) - set(own.prompts)):
+        raise InputError("--decide needs the table's own prompt sets, whole and without --limit.")
     return replace(
         own,
         columns={column: name for column, name in own.columns.items() if name not in dropped},
         models=models,
-        prompts=list(dict.fromkeys(names)) or own.prompts,
+        prompts=prompts,
         # Every gain is over Gaussian noise.
         rows=subset(f"method {where}", methods and [GAUSSIAN, *methods], own.rows),
         seeds=options.seeds or own.seeds,

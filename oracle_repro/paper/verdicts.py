@@ -35,7 +35,7 @@ from oracle_repro.paper.rules import (
 )
 from oracle_repro.paper.selection import TablePlan
 
-FALLS_SHORT = "it falls short of the paper's"
+FALLS_SHORT = "the gain falls short of the paper's"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,11 @@ class Judged(Cell):
     verdict: str
     reason: str
     paper_sign: str | None  # of a miniature's clear gain: "agrees", "differs" or "paper mixed"
+
+    @property
+    def falls_short(self) -> bool:
+        """It would be refuted, but for a guess of ours."""
+        return self.reason.startswith(FALLS_SHORT)
 
 
 def stored_path(number: int) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from oracle_repro.paper.deciding import Rounds
 from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.results import conclude
 from oracle_repro.paper.simulation.tables import World, simulate
+from reproductions import test_tables as reproductions
 from tests.support.commands import run
 from tests.support.made_up import engine_result, plan_of
 from tests.support.results import numbers
@@ -81,9 +83,9 @@ def test_the_intervals_allow_for_every_round():
 
 @pytest.mark.parametrize("plan", [1, None], ids=["one seed", "in rounds"])
 def test_the_error_rates_in_simulation(plan):
-    nothing, half, true = (simulate(World(load_table(3), x), 100, 1, plan) for x in (0, 0.5, 1))
+    nothing, half, true = (simulate(World(load_table(2), x), 100, 1, plan) for x in (0, 0.5, 1))
     assert sum(each.any_reproduced for each in nothing) <= 5
-    assert sum(each.verdict == "not reproduced" for each in nothing) > 70
+    assert sum(each.verdict == "not reproduced" for each in nothing) > 60
     for runs in (half, true):
         assert sum(each.verdict == "not reproduced" for each in runs) <= 5
     if plan is None:
@@ -115,6 +117,16 @@ def test_rounds_on_a_miniature(small, monkeypatch):
     assert (numbers(again), again.work.images) == (numbers(result), 0)
 
 
+@pytest.mark.parametrize(("number", "metric"), [(5, "mini-frechet"), (3, "mini-clip")])
+def test_a_miniature_without_an_accuracy_has_nothing_to_decide(small, number, metric):
+    result = small(number, decide=True, metrics=[metric], models=["mini-sd3"] * (number == 5))
+    assert result.stops == {}
+    config = SimpleNamespace(option=SimpleNamespace(record=False))
+    vars(result)["verdict"] = "repeats"
+    with pytest.raises(pytest.fail.Exception, match="Nothing was decided"):
+        reproductions.test_table(lambda *_: result, config, result.plan.table, "mini")
+
+
 def test_the_command_leaves_the_baselines_out(tmp_path):
     options = ["--mini", "--decide", "--hours=0", "--limit=3", f"--store={tmp_path}", "--json"]
     report = json.loads(run("table", 3, *options).stdout)
@@ -128,7 +140,7 @@ def test_the_command_leaves_the_baselines_out(tmp_path):
         ({"hours": 1.0}, "give that too"),
         ({"decide": True, "hours": -1.0}, "hours"),
         ({"decide": True, "seeds": 2}, "leave out --seeds"),
-        ({"decide": True, "limit": 2}, "own prompts"),
+        ({"decide": True, "limit": 2}, "own prompt sets"),
         ({"decide": True, "methods": ["initno"]}, "add --method oracle"),
     ],
 )

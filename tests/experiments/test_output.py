@@ -120,7 +120,9 @@ def test_initnos_successes_are_counted():
         for x in json.loads(table(f"{options} --samples --json").stdout)["samples"]
     ]
     assert {type(success) for success in each[8:]} == {bool}
-    assert f"{sum(each[8:])} of 8 samples met its thresholds" in table(options).stdout
+    assert f"{sum(each[8:])} of 8 samples reached the attention" in " ".join(
+        table(options).stdout.split()
+    )
 
 
 def test_a_samples_command_draws_it_again_exactly():

@@ -61,6 +61,15 @@ def test_a_table_takes_copies_for_one_prompt(small, tmp_path):
     assert level.interval == pytest.approx(estimate([scores]).interval)
 
 
+@pytest.mark.parametrize("sizes", [(2, 44), (5, 200), (9, 9, 9, 9, 9), (11, 200), (15, 60)])
+def test_unequal_categories_are_covered_or_called_too_few(sizes):
+    rng, chances = np.random.default_rng(0), [0.243, 0.653, 0.104]
+    runs = ([rng.choice([-1.0, 0, 1], (n, 1), p=chances) for n in sizes] for _ in range(1000))
+    found = [estimate(run, (-1, 1)) for run in runs]
+    assert found[0].too_few == (min(sizes) < 10)
+    assert found[0].too_few or sum(x.interval[0] <= -0.139 <= x.interval[1] for x in found) >= 920
+
+
 def test_the_seeds_share_of_the_variance():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(2000, 1)) + 2 * rng.normal(size=(2000, 4))

@@ -198,6 +198,20 @@ def test_our_guesses_cannot_refute_the_paper(number):
     assert {c.verdict for c in result.claims if c.kind == "level"} == {"not comparable"}
 
 
+def test_a_gain_that_falls_short_or_cannot_be_judged_is_not_outvoted():
+    worse = table_result(5, lambda place: -1 if is_oracles(place) and place.metric == "fid" else 1)
+    assert (worse.verdict, outcomes(worse)[0]) == ("inconclusive", "fail")
+    assert "for 2 of the undecided, the gain falls short" in answer(worse)
+    assert table_result(5, seeds=2).verdict == "reproduced in part"
+
+
+def test_the_answer_has_the_verdicts_own_interval_and_its_reservations():
+    options = {"metrics": ["hpsv2"], "models": ["sdxl"], "prompts": ["drawbench"]}
+    assert "(95%: −0.03 to +0.39," in answer(table_result(2, error=lambda _: 0.4, **options))
+    said = answer(table_result(3, lambda place: 2 * (place.kind == "level"), reading="released"))
+    assert said.endswith("released reading and our set-up differs from the paper's in 16 levels.")
+
+
 def test_a_metric_that_a_method_optimises_has_no_verdict():
     verdicts = {c.verdict for c in table_result(3, lambda place: 3).cells if c.optimised}
     assert verdicts == {"not comparable"}

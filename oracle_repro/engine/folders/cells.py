@@ -26,6 +26,7 @@ class FolderCell:
     interval: tuple[float, float] | None
     n: int  # images; of a difference, those that have a partner
     prompts: int
+    too_few: bool  # of those, for its interval to be trusted
     against: str | None = None
     finding: str | None = None
 
@@ -102,6 +103,6 @@ def make_cells(measuring: Measuring) -> Iterator[FolderCell]:
         for part, found, prompts in estimates(measuring, folder, base):
             found = found if base else within(found, metric.limits, measuring.scale)
             where = (GAIN if base else LEVEL, str(folder), metric.name, *part)
-            cell = FolderCell(*where, found.value, found.interval, found.n, prompts)
+            cell = FolderCell(*where, found.value, found.interval, found.n, prompts, found.too_few)
             said = finding(found, metric.higher_is_better)
             yield replace(cell, against=str(base), finding=said) if base else cell

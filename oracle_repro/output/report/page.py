@@ -12,7 +12,6 @@ from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import Record
 from oracle_repro.errors import InputError
 from oracle_repro.fingerprint import fingerprint
-from oracle_repro.models.traits import MINIATURE_NOTE
 from oracle_repro.output.pages import LABELS, Grid, figure, span
 from oracle_repro.output.report import gallery
 from oracle_repro.output.report.forest import forest
@@ -123,7 +122,6 @@ def render(root: Path, most_pairs: int) -> str:
         decides=any(run["tone"] for run in runs if run["key"]["scale"] == PAPER),
         extremes=extremes,
         has_miniature=any(model.startswith("mini-") for model, *_ in contents.origins),
-        miniature_note=MINIATURE_NOTE,
         cards=cards,
         contents=contents,
         checkpoints=sorted(checkpoints),
