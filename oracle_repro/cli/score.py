@@ -70,8 +70,9 @@ def score(
                 raise
             pairings = list(map(unprompted, folders))
 
-        from oracle_repro.engine.folders.run import default_metrics, score_folders
+        from oracle_repro.engine.folders.run import score_folders
         from oracle_repro.engine.work import Work
+        from oracle_repro.metrics.registry import default_metrics
         from oracle_repro.output import scores
 
         names = metric or default_metrics(mini, min(len(each.files) for each in pairings))

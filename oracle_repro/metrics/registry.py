@@ -33,6 +33,14 @@ _CLASSES: tuple[type[Metric], ...] = (
     *(Judge, MiniClip, MiniVendi, MiniFrechet),
 )
 METRICS = {metric.name: metric for metric in _CLASSES}
+# What `score` computes unless it is told otherwise.
+PAPER = ("hpsv2", "imagereward", "pickscore", "aesthetics", "vendi", "clip", "saturation")
+MINIATURE = ("judge", "mini-clip", "mini-vendi", "mini-frechet", "saturation")
+
+
+def default_metrics(mini: bool, count: int) -> list[str]:
+    """One image has no diversity."""
+    return [m for m in (MINIATURE if mini else PAPER) if METRICS[m].per_image or count > 1]
 
 
 def metric_class(name: Any) -> type[Metric]:

@@ -13,8 +13,8 @@ from oracle_repro.methods.job import Outcome
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.methods.reno import ReNO
 from oracle_repro.metrics.miniature import MiniClip
-from oracle_repro.output.data import sample_records
-from oracle_repro.output.pages import result_page
+from oracle_repro.output.samples import sample_records
+from oracle_repro.output.tables import result_page
 from tests.support.commands import run
 from tests.support.results import image_files, made, numbers
 
@@ -118,7 +118,7 @@ def test_lost_samples_take_away_only_the_verdicts_that_they_could_change(small, 
     break_noise(monkeypatch, [torch.float32, torch.float64], TEXTS[:8])
     result = small(limit=None, batch_size=None)
     assert "(8) could change" in gains(result)["judge"].reason
-    assert {cell.verdict for cell in result.claims if cell.method == "gaussian"} == {"reproduced"}
+    assert {cell.verdict for cell in result.claims if cell.method == "gaussian"} == {"repeats"}
 
 
 def test_a_retry_that_cannot_load_keeps_the_first_reason(small, monkeypatch):

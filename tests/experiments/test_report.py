@@ -48,7 +48,7 @@ def elsewhere(tmp_path, monkeypatch):
 def test_the_page_holds_the_store_and_nothing_from_outside(monkeypatch):
     Path("<b>.json").write_text(json.dumps(TEXTS))
     table = ["table", 3, "--mini", "--prompts=<b>.json", "--method=oracle", "--json"]
-    gain = json.loads(run(*table).stdout)["gains"][0]
+    answer = json.loads(run(*table).stdout)["answer"]
     samples = json.loads(run(*table, "--samples").stdout)["samples"]
     Path("<b>.json").unlink()
     monkeypatch.setattr(engine, "draw", None)
@@ -59,7 +59,7 @@ def test_the_page_holds_the_store_and_nothing_from_outside(monkeypatch):
     assert {tag for tag, _ in page.tags}.isdisjoint({"script", "link", "b"})
     assert all(link.startswith(("#", "data:")) for link in page.having("href") + page.having("src"))
     assert {*TEXTS, "not run", "unfinished: run it again to resume", "28.71"} <= set(page.texts)
-    assert any(f"{abs(gain['value']):.2f} in Small CLIP" in text for text in page.texts)
+    assert answer in page.texts
     assert any("No table of the paper is decided" in text for text in page.texts)
     assert "3.0" in page.texts  # the heaviest token
 

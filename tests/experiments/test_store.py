@@ -47,7 +47,7 @@ def test_a_rerun_makes_nothing_and_a_new_metric_only_scores(small, monkeypatch):
 
 def test_a_sample_is_one_file_that_opens_as_a_picture(small, tmp_path):
     small(limit=12)
-    assert len(contents(tmp_path / "store")) == 24 + 2 + 1  # a log for each row, and the run
+    assert len(contents(tmp_path / "store")) == 24 + 2 + 2  # each row's log, and the run's notes
     with Image.open(image_files(tmp_path / "store")[0]) as image:
         assert (image.size, json.loads(image.info["record"])["format"]) == ((64, 64), 2)
 

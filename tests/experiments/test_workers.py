@@ -75,13 +75,13 @@ def reproduce(options, **variables):
 def test_pytest_with_two_workers_checks_each_claim_and_prints_once(tmp_path):
     options = f"-m mini --table 3 --method gaussian --device cpu -n 2 --store {tmp_path}"
     code, output = reproduce(options)
-    assert (code, output.count("Table 3: "), "5 passed" in output) == (0, 1, True), output
+    assert (code, output.count("Table 3: "), "6 passed" in output) == (0, 1, True), output
     assert len(image_files(tmp_path)) == 115
 
 
 def test_a_cut_down_run_passes_nothing():
     code, output = reproduce("-m mini --table 3 --method gaussian --limit 3")
-    assert (code, "5 xfailed" in output, "passed" in output) == (0, True, False), output
+    assert (code, "5 xfailed" in output, "passed" in output) == (1, True, False), output
     assert "(partial)" in output
     assert "inconclusive: too few samples: 3 of the table's 115" in output
 

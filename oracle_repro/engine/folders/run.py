@@ -16,9 +16,6 @@ from oracle_repro.metrics.registry import METRICS, load_metric
 from oracle_repro.prompts.pairing.listing import some
 from oracle_repro.prompts.pairing.rules import NO_RULE, Pairing
 
-PAPER = ("hpsv2", "imagereward", "pickscore", "aesthetics", "vendi", "clip", "saturation")
-MINIATURE = ("judge", "mini-clip", "mini-vendi", "mini-frechet", "saturation")
-
 
 @dataclass
 class Comparison:
@@ -28,11 +25,6 @@ class Comparison:
     left_out: list[str] = field(default_factory=list)
     transparent: int = 0  # images with an alpha channel
     made: int = 0  # the scores that the cache lacked
-
-
-def default_metrics(mini: bool, count: int) -> list[str]:
-    """One image has no diversity."""
-    return [m for m in (MINIATURE if mini else PAPER) if METRICS[m].per_image or count > 1]
 
 
 def check_alike(pairings: list[Pairing]) -> None:

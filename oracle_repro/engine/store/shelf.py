@@ -45,7 +45,7 @@ class Shelf:
             raise ValueError("another sample's file")
         then, now = record["settings"], self.settings
         record["changed"] = [k for k in then.keys() & now.keys() if then[k] not in (None, now[k])]
-        details = record["details"].items()  # such as InitNO's success; the lists stay on the disk
+        details = record["details"].items()  # a search's success is kept; lists stay on the disk
         record["details"] = {name: x for name, x in details if isinstance(x, int | float | str)}
         return Stored(path, {name: value for name, value in record.items() if name not in BULKY})
 
