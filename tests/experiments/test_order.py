@@ -19,12 +19,12 @@ def test_every_model_has_its_answer_before_any_baseline_starts(small, tmp_path):
 
     def show(page):
         methods = {sample.record["key"]["method"] for sample in store.everything()}
-        gains = {part.title for part in page if not isinstance(part, str) and part.labels == 2}
+        gains = {row[0].split(",")[0] for row in page[1].rows if len(row) == 1}
         seen.append((methods, gains, "cells" in read_runs(store)[0]))
 
     choices = {"methods": ["initno", "oracle"], "limit": 2, "display": Display(show=show)}
     result = small(2, **choices)
-    titles = {f"{model} on shapes: gains" for model in ("mini-sdxl", "mini-sd3")}
+    titles = {f"{model} on shapes" for model in ("mini-sdxl", "mini-sd3")}
     assert seen == [({"gaussian", "oracle"}, titles, True)]
     assert {cell.method for cell in result.cells} == {"gaussian", "initno", "oracle"}
     small(2, **choices)
