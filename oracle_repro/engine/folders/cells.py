@@ -59,8 +59,8 @@ def strata_of(measuring: Measuring, items: list[Item]) -> list[ByPrompt]:
     return strata
 
 
-def compare(measuring: Measuring, own: list[Item], base: list[Item] | None) -> tuple[Estimate, int]:
-    """A level, or with `base` a difference; and the number of prompts that it rests on."""
+def compare(measuring: Measuring, own: list[Item], base: list[Item] | None) -> Estimate:
+    """A level, or with `base` a difference."""
     others = {p: x for s in (strata_of(measuring, base) if base else ()) for p, x in s.items()}
     strata = []
     for stratum in strata_of(measuring, own):
@@ -72,8 +72,7 @@ def compare(measuring: Measuring, own: list[Item], base: list[Item] | None) -> t
         strata.append(Stratum(*np.array(pairs).reshape(-1, 2).T))
     top = measuring.scale
     bounds = (-top if base else 0, top) if isinstance(measuring.metric, Accuracy) else None
-    found = estimate(strata, bounds)
-    return found, found.prompts
+    return estimate(strata, bounds)
 
 
 def sizes_match(measuring: Measuring, own: Path, base: Path) -> bool:
@@ -83,26 +82,28 @@ def sizes_match(measuring: Measuring, own: Path, base: Path) -> bool:
 
 def estimates(
     measuring: Measuring, folder: Path, base: Path | None
-) -> Iterator[tuple[Part, Estimate, int]]:
+) -> Iterator[tuple[Part, Estimate]]:
     items = measuring.items[folder]
     if measuring.metric.per_image:
         theirs = parts_of(measuring, measuring.items[base]) if base else {}
         known = {part: {item.prompt.meaning for item in own} for part, own in theirs.items()}
         for part, own in parts_of(measuring, items).items():
             if base is None or any(item.prompt.meaning in known.get(part, ()) for item in own):
-                yield part, *compare(measuring, own, theirs.get(part))
+                yield part, compare(measuring, own, theirs.get(part))
     elif base is None or sizes_match(measuring, folder, base):
         values = measuring.jackknifed(folder) - (measuring.jackknifed(base) if base else 0)
         prompts = len(measuring.by_prompt(folder))
-        yield (None, None), jackknife(measuring.scale * values, prompts, len(items)), prompts
+        yield (None, None), jackknife(measuring.scale * values, prompts, len(items))
 
 
 def make_cells(measuring: Measuring) -> Iterator[FolderCell]:
     metric, (first, *others) = measuring.metric, measuring.items
     for folder, base in [*((f, None) for f in measuring.items), *((f, first) for f in others)]:
-        for part, found, prompts in estimates(measuring, folder, base):
+        for part, found in estimates(measuring, folder, base):
             found = found if base else within(found, metric.limits, measuring.scale)
             where = (GAIN if base else LEVEL, str(folder), metric.name, *part)
-            cell = FolderCell(*where, found.value, found.interval, found.n, prompts, found.too_few)
+            cell = FolderCell(
+                *where, found.value, found.interval, found.n, found.prompts, found.too_few
+            )
             said = finding(found, metric.higher_is_better)
             yield replace(cell, against=str(base), finding=said) if base else cell
