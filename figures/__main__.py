@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from oracle_repro.cli.common import Device, plain_messages, prepare_folder, progress_bar
+from oracle_repro.cli.common import Device, plain_messages, prepare_folder
 from oracle_repro.errors import ModelUnavailableError, OracleError, OutOfMemoryError, choose
+from oracle_repro.output.terminal import progress_bar
 
 # Each file's name, and its module.
 FIGURES = {

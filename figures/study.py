@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from figures.setups import SETUPS
-from oracle_repro.cli.common import quiet_libraries, say
 from oracle_repro.devices import free_memory
 from oracle_repro.engine.experiment import Experiment, Row
 from oracle_repro.engine.plan import Plan
@@ -22,6 +21,7 @@ from oracle_repro.methods.base import Gauge
 from oracle_repro.methods.oracle.method import published
 from oracle_repro.models.catalogue import MODELS, model_identity
 from oracle_repro.models.loading import load_pipeline
+from oracle_repro.output.terminal import quiet_libraries, say
 from oracle_repro.paper.definitions import GAUSSIAN, ORACLE, load_table
 from oracle_repro.paper.selection import table_device
 from oracle_repro.progress import Progress, silently

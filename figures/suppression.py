@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from figures.study import Study
 from figures.style import BLUE, GREY, sheet, show_image
-from oracle_repro.cli.common import quiet_libraries
 from oracle_repro.engine.statistics import estimate
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.fingerprint import fingerprint
@@ -16,6 +15,7 @@ from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.geneval import THRESHOLD
 from oracle_repro.metrics.registry import load_metric
+from oracle_repro.output.terminal import quiet_libraries
 from oracle_repro.prompts.registry import load_prompts
 
 PROMPTS, SEEDS = 20, 6

@@ -24,6 +24,14 @@ class InputError(OracleError, ValueError):
     """An argument is out of range, or does not fit the pipeline."""
 
 
+class PluginError(InputError):
+    """A user's own method, metric or model failed. `traceback` starts in the user's code."""
+
+    def __init__(self, message: str, traceback: str | None = None) -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
 class UnsupportedPipelineError(OracleError, TypeError):
     """The method cannot run on this pipeline."""
 
@@ -70,6 +78,10 @@ class PromptWarning(UserWarning):
 
 class UnmovedWarning(UserWarning):
     """A sample's noise came back as it went in, although its prompt asks for something."""
+
+
+class FailureWarning(UserWarning):
+    """Some samples of a comparison failed, and its result leaves them out."""
 
 
 class DetectorWarning(UserWarning):

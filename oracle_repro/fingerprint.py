@@ -1,11 +1,15 @@
 """A short name for the code and the libraries that compute a result."""
 
 import hashlib
+import itertools
+import os
 import uuid
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
+
+import psutil
 
 from oracle_repro import IMPORTED
 from oracle_repro.downloads.fetch import own_copy, sha256
@@ -13,10 +17,12 @@ from oracle_repro.downloads.sources import SOURCES
 
 PACKAGE = Path(__file__).parent
 # No lower layer imports these, so they cannot change a sample or a score.
-ABOVE = ("cli", "bench", "reproduce.py", "output", "paper")
+ABOVE = ("cli", "bench", "reproduce.py", "comparison.py", "output", "paper", "comparing")
 ONCE = "once-"  # begins a fingerprint that will never come again
 LIBRARIES = """torch torchvision diffusers transformers tokenizers accelerate numpy scipy pillow
     open-clip-torch timm clean-fid sentencepiece""".split()
+
+_RUNS = itertools.count()
 
 
 @cache
@@ -36,13 +42,19 @@ def of_code(*paths: Path) -> str:
     return digest.hexdigest()
 
 
-def fingerprint(*kinds: type | None, sources: Iterable[str] = ()) -> str:
-    """For the results of these classes, which read these downloads.
-
-    What a user's own code depends on cannot be known, so it gets a new fingerprint every time.
-    """
-    if not all(kind and kind.__module__.startswith("oracle_repro.") for kind in kinds):
+def once() -> str:
+    """For the results of a user's own code, which may depend on anything. It holds for one run, and
+    is the same in the workers that torchrun started for that run."""
+    if (launch := os.environ.get("TORCHELASTIC_RUN_ID")) is None:
         return ONCE + uuid.uuid4().hex[:12]
+    parts = [launch, os.environ.get("MASTER_PORT"), next(_RUNS), fingerprint()]
+    if os.environ.get("GROUP_WORLD_SIZE") == "1" or launch == "none":  # an id may be used again
+        parts.append(psutil.Process(os.getppid()).create_time())
+    return ONCE + hashlib.sha256(str(parts).encode()).hexdigest()[:12]
+
+
+def fingerprint(sources: Iterable[str] = ()) -> str:
+    """For the results of this package's code, where it reads these downloads."""
     # A file that has no pinned hash, such as a scorer's configuration, may have been edited.
     loose = [own_copy(s, f) for s in sources for f, pin in SOURCES[s].files.items() if not pin]
     code = of_code(*sorted(path for path in PACKAGE.iterdir() if path.name not in ABOVE))

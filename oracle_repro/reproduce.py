@@ -33,7 +33,7 @@ class Display:
     say: Say = lambda line: None
     show: Callable[[Page], object] = lambda page: None
     progress: Progress = silently
-    will_load: Callable[[], None] = lambda: None
+    will_load: Callable[[], object] = lambda: None
 
 
 def run_table(

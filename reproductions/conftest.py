@@ -7,11 +7,12 @@ import pytest
 from rich.console import Console
 
 from oracle_repro import OracleError
-from oracle_repro.cli.common import quiet_libraries, terminal_display
+from oracle_repro.cli.common import terminal_display
 from oracle_repro.engine.store import DEFAULT_STORE
 from oracle_repro.output import runs
 from oracle_repro.output.formats import print_page
 from oracle_repro.output.tables import result_page
+from oracle_repro.output.terminal import quiet_libraries
 from oracle_repro.paper.definitions import MINI, PAPER, load_table, table_numbers
 from oracle_repro.paper.results import conclude, record
 from oracle_repro.paper.selection import Options, select

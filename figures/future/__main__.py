@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from oracle_repro.cli.common import Device, plain_messages, prepare_folder, progress_bar
+from oracle_repro.cli.common import Device, plain_messages, prepare_folder
 from oracle_repro.errors import check_integer, choose
+from oracle_repro.output.terminal import progress_bar
 
 SEEDS = {"mini-sdxl": 4, "mini-turbo": 12, "mini-sd3": 4}  # one step makes Turbo's images cheap
 

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from oracle_repro.cli.common import Column, Device, plain_messages, progress_bar
+from oracle_repro.cli.common import Column, Device, plain_messages
 from oracle_repro.errors import check_integer
+from oracle_repro.output.terminal import progress_bar
 
 MODELS = ("mini-sdxl", "mini-turbo")
 

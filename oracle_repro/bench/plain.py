@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from oracle_repro.methods.job import Job
-from oracle_repro.methods.oracle.attention import encode_branches, first_input, taps_for
+from oracle_repro.methods.oracle.maps import encode_branches, first_input, taps_for
 from oracle_repro.methods.oracle.objective import guided_attention, weighted_attention
 from oracle_repro.methods.oracle.settings import Reading, Settings
 from oracle_repro.methods.oracle.token_weights import impact

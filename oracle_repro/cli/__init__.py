@@ -6,6 +6,7 @@ import typer
 
 from oracle_repro import __version__
 from oracle_repro.cli.bench import bench
+from oracle_repro.cli.compare import compare
 from oracle_repro.cli.generate import generate
 from oracle_repro.cli.prompts import prompts
 from oracle_repro.cli.report import report
@@ -37,5 +38,16 @@ def main(
     pass
 
 
-for command in (generate, table, report, simulate, bench, prompts, score, export_geneval, train):
+for command in (
+    generate,
+    table,
+    compare,
+    report,
+    simulate,
+    bench,
+    prompts,
+    score,
+    export_geneval,
+    train,
+):
     app.command()(command)

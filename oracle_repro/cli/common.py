@@ -5,18 +5,18 @@ import json
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import track
 from typer import Option
 
 from oracle_repro.errors import InputError, OracleError, choose
+from oracle_repro.output.terminal import progress_bar, quiet_libraries, say
 
 if TYPE_CHECKING:
     from oracle_repro.reproduce import Display
@@ -35,22 +35,6 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Column = Annotated[str | None, Option(help="The file's column or key that holds the prompts.")]
 FORMATS = dict.fromkeys(["terminal", "json", "csv", "markdown", "latex"])
 Format = Annotated[str, Option("--format", help=", ".join(FORMATS) + ".")]
-
-T = TypeVar("T")
-
-
-def quiet_libraries() -> None:
-    import diffusers
-    import transformers
-    from huggingface_hub import constants, utils
-
-    libraries: list[Any] = [diffusers.utils.logging, transformers.logging]
-    for library in libraries:
-        library.set_verbosity_error()
-        library.disable_progress_bar()
-    # transformers turns the hub's bars off with its own, and a download would look like a hang.
-    if not constants.HF_HUB_DISABLE_PROGRESS_BARS:
-        utils.enable_progress_bars()  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -73,6 +57,8 @@ def plain_messages(models: bool = True) -> Iterator[None]:
         try:
             yield
         except (OracleError, OSError) as error:
+            for line in (getattr(error, "traceback", None) or "").splitlines():
+                say(line)
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(1) from None
 
@@ -86,13 +72,6 @@ def prepare_folder(path: Path) -> None:
         raise OSError(
             f"Cannot write in {path} ({error.strerror}); choose another --out."
         ) from error
-
-
-def say(line: str, err: bool = True) -> None:
-    """One line, at once, in which a prompt cannot steer the terminal."""
-    from oracle_repro.output.formats import visible
-
-    print(visible(line), file=sys.stderr if err else sys.stdout, flush=True)
 
 
 def chosen_format(form: str, json_output: bool) -> str:
@@ -125,7 +104,3 @@ def terminal_display() -> "Display":
     return Display(
         say, partial(print_page, console=Console(stderr=True)), progress_bar, quiet_libraries
     )
-
-
-def progress_bar(items: Iterable[T], total: int, task: str) -> Iterable[T]:
-    return track(items, task, total=total, console=Console(stderr=True))

@@ -1,6 +1,5 @@
 """`oracle-repro generate`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,18 +8,14 @@ from typer import Argument, Option
 
 from oracle_repro.cli.common import Device, Dtype, Model, Offload, plain_messages, prepare_folder
 from oracle_repro.errors import InputError, check_integer
+from oracle_repro.plugins.naming import parse_value
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
-    """The value is JSON, or else a plain word."""
     name, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--set takes NAME=VALUE, not {text!r}.")
-    name = name.replace("-", "_")
-    try:
-        return name, json.loads(value)
-    except json.JSONDecodeError:
-        return name, value
+    return name.replace("-", "_"), parse_value(value)
 
 
 def generate(
@@ -65,7 +60,7 @@ def generate(
         from oracle_repro.models.inputs import LARGEST_SEED
         from oracle_repro.models.loading import load_pipeline
         from oracle_repro.models.traits import Sampling
-        from oracle_repro.output.comparison import compare, save
+        from oracle_repro.output.pair import draw_pair, save
 
         named = {"reading": reading, "eta": eta, "steps": steps, "subjects": subject}
         settings = {name: value for name, value in named.items() if value is not None}
@@ -80,8 +75,8 @@ def generate(
         )
         pipe.set_progress_bar_config(leave=False, disable=None)
         sampling, _ = Sampling.part(given)
-        comparison = compare(make_job(pipe, [prompt], seed, **sampling), model, method, chosen)
-        folder = save(comparison, out)
-        if note := comparison.record["note"]:
+        pair = draw_pair(make_job(pipe, [prompt], seed, **sampling), model, method, chosen)
+        folder = save(pair, out)
+        if note := pair.record["note"]:
             typer.echo(note, err=True)
         typer.echo(folder / "comparison.png")

@@ -13,12 +13,10 @@ from oracle_repro.cli.common import (
     Json,
     chosen_format,
     plain_messages,
-    progress_bar,
-    quiet_libraries,
-    say,
     show,
 )
 from oracle_repro.errors import InputError
+from oracle_repro.output.terminal import progress_bar, quiet_libraries, say
 
 PerPrompt = Annotated[
     int | None,

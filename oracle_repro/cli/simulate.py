@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from oracle_repro.cli.common import Format, chosen_format, plain_messages, progress_bar, show
+from oracle_repro.cli.common import Format, chosen_format, plain_messages, show
 from oracle_repro.errors import check_integer
+from oracle_repro.output.terminal import progress_bar
 
 
 def simulate(

@@ -1,6 +1,5 @@
 """`oracle-repro table`."""
 
-import json
 import warnings
 from dataclasses import asdict
 from functools import partial
@@ -16,12 +15,11 @@ from oracle_repro.cli.common import (
     Json,
     chosen_format,
     plain_messages,
-    quiet_libraries,
-    say,
     show,
     terminal_display,
 )
-from oracle_repro.errors import InputError, check_integer
+from oracle_repro.cli.rehearsal import Check, DryRun, Fetch, RandomWeights, Size, check_modes, tell
+from oracle_repro.output.terminal import quiet_libraries, say
 
 
 def inspect(request: Any, scope: Any, form: str) -> None:
@@ -30,19 +28,14 @@ def inspect(request: Any, scope: Any, form: str) -> None:
     from oracle_repro.output.data import forecast_json
     from oracle_repro.paper.rehearsal import check_table, fetch_table
 
-    (table, scale, options), found = request, {}
-    checklist = Checklist(tell := partial(say, err=form == "json"))
+    table, scale, options = request
+    checklist = Checklist(partial(say, err=form == "json"))
     if scope:
         plan, here = check_table(table, scale, options, checklist, scope)
-        ahead = here and forecast_json(plan, here)
-        found = {"random_weights": scope.random_weights, "forecast": ahead}
+        tell(checklist, form, scope, here and forecast_json(plan, here))
     else:
         fetch_table(table, scale, options, checklist)
-    if form == "json":
-        parts = [asdict(part) for part in checklist.parts]
-        print(json.dumps({"ok": not checklist.problems, "parts": parts} | found, indent=1))
-    checklist.raise_problems()
-    tell("No problem was found." if scope else "All is here. A run of this table needs no network.")
+        tell(checklist, form)
 
 
 def table(
@@ -63,18 +56,11 @@ def table(
         float | None, Option(help="With --decide: start no round that would end later.")
     ] = None,
     store: Annotated[Path, Option(help="Keeps all work, for a rerun.")] = Path("outputs/store"),
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would take.")] = False,
-    fetch: Annotated[bool, Option("--fetch", help="Only download what it needs.")] = False,
-    check: Annotated[
-        bool, Option("--check", help="Only try each part once, and forecast the time here.")
-    ] = False,
-    random_weights: Annotated[
-        bool, Option("--random-weights", help="Check without any weights or their download.")
-    ] = False,
-    size: Annotated[
-        int | None,
-        Option(help="The side of the check's images. Default: the model's; on a CPU, 128."),
-    ] = None,
+    dry_run: DryRun = False,
+    fetch: Fetch = False,
+    check: Check = False,
+    random_weights: RandomWeights = False,
+    size: Size = None,
     details: Annotated[bool, Option("--details", help="Show every level and gain.")] = False,
     samples: Annotated[bool, Option("--samples", help="List each image's scores.")] = False,
     form: Format = "terminal",
@@ -91,23 +77,15 @@ def table(
         from oracle_repro.output import data
         from oracle_repro.output.forecast import forecast_page
         from oracle_repro.output.notes import next_step
-        from oracle_repro.output.samples import sample_records, samples_page
+        from oracle_repro.output.samples import samples_page, table_samples
         from oracle_repro.output.tables import result_page
+        from oracle_repro.output.wording import heading
         from oracle_repro.paper import rehearsal
         from oracle_repro.paper.definitions import MINI, PAPER, load_table
         from oracle_repro.paper.selection import Options
         from oracle_repro.reproduce import Display, check_complete, run_table
 
-        form = chosen_format(form, json_output)
-        modes = {"--dry-run": dry_run, "--fetch": fetch, "--check": check}
-        if len(chosen := [name for name, given in modes.items() if given]) > 1:
-            raise InputError(f"Give either {chosen[0]} or {chosen[1]}, not both.")
-        if (random_weights or size is not None) and not check:
-            raise InputError("--random-weights and --size are for --check; a table uses neither.")
-        if (fetch or check) and (samples or form not in ("terminal", "json")):
-            raise InputError(f"{chosen[0]} prints a list of its parts, as text or with --json.")
-        if size is not None and check_integer("size", size, 64, 8192) % 16:
-            raise InputError(f"size must be a multiple of 16, not {size}.")
+        is_rehearsal = check_modes(given, form := chosen_format(form, json_output))
         for part in ("model", "method", "metric"):
             given[f"{part}s"] = given[part]
         options = Options(**{k: given[k] for k in Options.model_fields if given[k] is not None})
@@ -115,21 +93,22 @@ def table(
         request = (load_table(number), scale, options)
         if not is_first_worker():
             warnings.simplefilter("ignore")
-            if not any(modes.values()):
+            if not is_rehearsal:
                 run_table(number, scale, options, Display(will_load=quiet_libraries))
         elif dry_run:
             plan, ahead = rehearsal.dry_run(*request)
             rows = [asdict(row) for row in ahead.rows]
-            page, whole = forecast_page(plan, ahead), data.forecast_json(plan, ahead)
-            show(form, page, whole, data.of_table(plan, rows))
+            page = forecast_page(heading(plan), ahead, plan.fitted_budgets)
+            show(form, page, data.forecast_json(plan, ahead), data.of_table(plan, rows))
         elif fetch or check:
             inspect(request, Scope(True, random_weights, size) if check else None, form)
         else:
             result = run_table(number, scale, options, terminal_display())
             plan = result.plan
             if samples:
-                rows = list(sample_records(result))
-                page, whole = samples_page(plan, rows), data.about(plan) | {"samples": rows}
+                rows = table_samples(result)
+                whole = data.about(plan) | {"samples": rows}
+                page = samples_page(heading(plan), rows, data.about(plan)["note"])
             else:
                 rows = data.cell_records(result)
                 page, whole = result_page(result, details), data.result_json(result)

@@ -23,6 +23,7 @@ from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.workers import share
 from oracle_repro.engine.workshop import Workshop, root_mean_square
+from oracle_repro.fingerprint import ONCE
 from oracle_repro.methods.job import Job
 from oracle_repro.metrics.base import Rows
 
@@ -41,11 +42,13 @@ class Audit:
     metric: str | None  # None where it was of the samples themselves
     agrees: bool
     reason: str
+    is_routine: bool = False  # as a plug-in's is, on every run
 
     def __str__(self) -> str:
         what = f"{self.metric} scores" if self.metric else "images"
         fate = "are reused" if self.agrees else "stay in the store, but are made again"
-        about = f"Other code stored the {what} of {self.method} on {self.model}."
+        who = "An earlier run" if self.is_routine else "Other code"
+        about = f"{who} stored the {what} of {self.method} on {self.model}."
         return f"{about} They {fate}, as {self.reason}."
 
 
@@ -196,7 +199,8 @@ def settle(arms: list[Arm], name: str | None, edition: str, judge: Judge) -> lis
     else:
         share(store, [(key_of(doubted[0].fields(edition)), decide)])
     verdicts = zip(arms, (each.verdict(edition) or {} for each in doubted), strict=True)
-    return [Audit(arm.model, arm.row, name, v["agrees"], v["reason"]) for arm, v in verdicts]
+    routine = doubted[0].code.startswith(ONCE)
+    return [Audit(x.model, x.row, name, v["agrees"], v["reason"], routine) for x, v in verdicts]
 
 
 def audit_samples(arm: Arm, shop: Workshop) -> list[Audit]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from oracle_repro.engine.columns import GAIN, LEVEL, RATIO, Column
 from oracle_repro.engine.experiment import SECONDS, Experiment
-from oracle_repro.engine.gathering import gather
+from oracle_repro.engine.gathering import gather, optimised_by
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.statistics import Estimate, within
 from oracle_repro.metrics.base import Metric
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 def kinds(experiment: Experiment, row: str, column: str) -> tuple[str, ...]:
     """Those of the cells that a row has in a column."""
     is_change = any(gauge.name == column and gauge.of_change for gauge in experiment.gauges)
-    if row == experiment.reference:
+    if row == experiment.reference_of(row):
         return () if column == SECONDS or is_change else (LEVEL,)
     if column == SECONDS:
         return (LEVEL,) if row == experiment.focus else (LEVEL, RATIO)
@@ -95,7 +95,7 @@ def make_cell(column: Column, other: Column | None, kind: str) -> Cell | None:
         value.interval,
         value.n,
         finding=None if kind != GAIN else "unclear" if len(findings) > 1 else findings.pop(),
-        optimised=column.source in column.arm.method.optimised(),
+        optimised=column.optimised,
         lost=plain.lost,
         extremes=strict.extremes,
         corrected=strict.estimate.interval,
@@ -109,8 +109,9 @@ def make_cell(column: Column, other: Column | None, kind: str) -> Cell | None:
 
 def columns_of(arm: Arm, metrics: dict[str, Metric]) -> dict[str, Column]:
     (rows, scales), experiment = gather(arm), arm.plan.experiment
+    scales, optimised = scales | experiment.scales, optimised_by(arm)
     return {
-        name: Column(arm, name, x, metrics.get(x), rows[x], experiment.scales.get(x, scales[x]))
+        name: Column(arm, name, x, metrics.get(x), rows[x], scales[x], x in optimised)
         for name, x in experiment.columns.items()
         if x in rows
     }
@@ -122,7 +123,7 @@ def make_cells(plan: Plan, arms: list[Arm]) -> list[Cell]:
         rows = {arm.row: columns_of(arm, metrics) for arm in group}
         for row, own in ((row, own) for row, columns in rows.items() for own in columns.values()):
             for kind in kinds(experiment, row, own.name):
-                against = {GAIN: experiment.reference, RATIO: experiment.focus}.get(kind)
+                against = {GAIN: experiment.reference_of(row), RATIO: experiment.focus}.get(kind)
                 other = rows.get(against or "", {}).get(own.name)
                 if (kind == LEVEL or other) and (cell := make_cell(own, other, kind)):
                     cells.append(cell)

@@ -46,6 +46,19 @@ class Column:
     metric: Metric | None  # None for what is read off the noise
     rows: Rows  # (prompts, seeds, values), raw, and NaN where a sample was lost
     scale: float
+    optimised: bool = False  # the method saw this metric, or a close relative
+
+    def values(self, seeds: int) -> Scores:
+        """As (prompts, seeds). A metric of one prompt's images has one value for all its seeds."""
+        if not (self.metric and self.metric.per_prompt):
+            return self.scale * self.rows[:, :seeds, 0]
+        return self.scale * self.by_prompt[:, None]
+
+    @cached_property
+    def by_prompt(self) -> Scores:
+        assert self.metric
+        kept = (rows[~np.isnan(rows[:, 0])] for rows in self.rows)
+        return np.array([self.metric.summarise(x, ()) if len(x) > 1 else np.nan for x in kept])
 
     def blindness(self) -> str | None:
         if not isinstance(self.metric, Accuracy):
@@ -56,10 +69,10 @@ class Column:
         """None where there is no sample, as in a category that has no prompts in this run."""
         # Where one row has further seeds, those have no partner.
         seeds = min(self.arm.seeds, (other or self).arm.seeds)
-        if self.metric and not self.metric.per_image:
+        if self.metric and not (self.metric.per_image or self.metric.per_prompt):
             return self.of_the_set(other, seeds, tail)
-        own = self.scale * self.rows[:, :seeds, 0]
-        base = other.scale * other.rows[:, :seeds, 0] if other else np.zeros_like(own)
+        own = self.values(seeds)
+        base = other.values(seeds) if other else np.zeros_like(own)
         lost = np.isnan(own - base)[np.any(self.strata, axis=0)] if self.strata else np.ones(1)
         if lost.all():
             return None
@@ -82,7 +95,8 @@ class Column:
         if not isinstance(self.metric, Accuracy):
             return [np.full(len(self.arm.prompts), True)]
         every, found = np.arange(len(self.arm.prompts)), self.metric.categories(self.arm.prompts)
-        wanted = (tag for tag in found if self.name in (tag, OVERALL, self.source))
+        category = self.name.removeprefix(f"{self.source}/")
+        wanted = (tag for tag in found if category in (tag, OVERALL, self.source))
         return [np.isin(every, found[tag]) for tag in wanted]
 
     @cached_property

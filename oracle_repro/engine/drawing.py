@@ -17,10 +17,16 @@ from oracle_repro.engine.store.files import Record
 from oracle_repro.engine.work import Work
 from oracle_repro.engine.workshop import Workshop, root_mean_square
 from oracle_repro.errors import ModelUnavailableError, NothingWorkedError
-from oracle_repro.models.catalogue import find_model
+from oracle_repro.methods.sphere import turns
 from oracle_repro.models.files import pick_variant
 from oracle_repro.models.loading import load_pipeline
 from oracle_repro.precision import WIDER
+
+
+def workshop_for(arm: Arm) -> Workshop:
+    return Workshop(
+        partial(load_pipeline, arm.listing, device=arm.plan.device, dtype=arm.setup.dtype)
+    )
 
 
 def load_wider(arm: Arm, needed: int) -> Any:
@@ -28,10 +34,10 @@ def load_wider(arm: Arm, needed: int) -> Any:
     check_room(torch.device("cpu"), needed)  # they pass through it, and too much would be a kill
     dtype, device = DTYPES[arm.setup.dtype], arm.plan.device
     return load_pipeline(
-        arm.model,
+        arm.listing,
         device=device,
         dtype=WIDER[dtype],
-        variant=pick_variant(find_model(arm.model), dtype),
+        variant=pick_variant(arm.listing, dtype),
         offload=1.3 * needed > free_bytes(device),  # with room for the activations
     )
 
@@ -48,14 +54,17 @@ def draw_batch(shop: Workshop, arm: Arm, batch: list[Sample]) -> None:
         "total_seconds": finished.seconds,
         "runs": finished.runs,
         "recomputed": cost.recomputed,
+        "optimised": noise.optimised,
         "peak_bytes": cost.peak_bytes,
         "evaluations": {name: n / count for name, n in cost.evaluations.items()},
         "provenance": provenance(shop.pipe) | {"batch_size": str(arm.plan.experiment.batch_size)},
     }
+    angles = turns(noise.initial, noise.latents)
     for i in absent:
         (prompt, seed, name), z = batch[i], noise.latents[i].cpu()
         own: Record = {"prompt": prompt.text, "spec": prompt.spec, "seed": seed, "moved": moved[i]}
         own |= {"norm": root_mean_square(z), "trace": noise.traces[i], "details": noise.details[i]}
+        own["angle"] = angles[i]
         arm.shelf.add(name, finished.images[i], z, own | shared)
 
 
@@ -70,19 +79,19 @@ def gauge(plan: Plan, arms: list[Arm], shop: Workshop, work: Work) -> list[Loss]
 def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
     """The model is loaded only if there is work for it."""
     first, attempts = arms[0], Attempts(plan.store, None)
-    shop = Workshop(
-        partial(load_pipeline, first.model, device=plan.device, dtype=first.setup.dtype)
-    )
+    shop = workshop_for(first)
     try:
         doubted = [a for a in arms if any(a.shelf.samples.doubts(s.name for s in a.samples()))]
         for arm in doubted and work.progress(doubted, len(doubted), f"Auditing {first.model}"):
             work.note(audit_samples(arm, shop))
         task = f"Drawing with {first.model}"
-        count, tasks = work.tasks(arms, lambda arm, x: len(x) - len(arm.stored(x)), task)
+        in_turn = sorted(arms, key=lambda arm: bool(arm.recipe))  # a plug-in may do any harm
+        count, tasks = work.tasks(in_turn, lambda arm, x: len(x) - len(arm.stored(x)), task)
         work.images += count
         attempts.run(partial(draw_batch, shop), tasks)
         ungauged = gauge(plan, arms, shop, work)
-        if (attempts.failed or ungauged) and DTYPES[first.setup.dtype] in WIDER:
+        can_widen = DTYPES[first.setup.dtype] in WIDER and not first.listing.lent
+        if (attempts.curable or ungauged) and can_widen:
             needed = 2 * weight_bytes(*shop.pipe.components.values())
             shop.close()
             shop = Workshop(partial(load_wider, first, needed))
@@ -96,7 +105,7 @@ def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
 
 def stop_if_hopeless(arms: list[Arm], losses: list[Loss]) -> None:
     """Without the reference or the focus on a model, no other row is worth its hours."""
-    for row in dict.fromkeys(arm.row for arm in arms if arm.comes_first):
+    for row in dict.fromkeys(arm.row for arm in arms if arm.comes_first and not arm.runs_plugin):
         lost = [loss for loss in losses if (loss.method, loss.metric) == (row, None)]
         if lost and (len(lost) == sum(a.size for a in arms if a.row == row) or not lost[-1].tried):
             cause = (

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import DTYPES
@@ -12,11 +12,14 @@ from oracle_repro.methods.base import Gauge, Method
 from oracle_repro.methods.registry import load_method
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.registry import metric_class
-from oracle_repro.models.catalogue import MODELS, find_model
+from oracle_repro.models.catalogue import MODELS, Listing, find_model
+from oracle_repro.plugins.ownership import is_built_in
+from oracle_repro.plugins.recipe import Recipe
 from oracle_repro.prompts.prompt import Prompt
 
 MOST_SEEDS = 1000
 NORM, SECONDS = "norm", "seconds"  # every experiment has these two columns, both of the noise
+ANGLE = "angle"  # of the noise from the seed's own, in radians
 OVERALL = "overall"  # the category that is the mean of the others
 
 
@@ -26,6 +29,12 @@ class Setup(Checked):
     num_inference_steps: int | None = Field(default=None, ge=1, le=10_000)
     guidance_scale: float | None = Field(default=None, ge=0, le=1000)
     dtype: Annotated[str, one_of("dtype", DTYPES)] = "float32"
+    height: int | None = Field(default=None, exclude=True)
+    width: int | None = Field(default=None, exclude=True)
+    negative_prompt: str | None = Field(default=None, exclude=True)
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None}
 
 
 class Row(Checked):
@@ -35,9 +44,22 @@ class Row(Checked):
     method: Any  # whatever `load_method` takes
     settings: dict[str, Any] = {}
     fitted: dict[str, dict[str, Any]] = {}  # by model: further settings, where they differ
+    models: list[str] | None = Field(default=None, exclude=True)  # if it is not run on all
+    against: str | None = Field(default=None, exclude=True)  # its reference, if it has its own
+    # For a forecast: the runs that it will spend, while its effort is not yet fitted to them.
+    unfitted: float | None = Field(default=None, exclude=True)
+
+    @cached_property
+    def loaded(self) -> Method:
+        return load_method(self.method, **self.settings)
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        """Of a plug-in. It is taken once, since running the plug-in may change its variables."""
+        return Recipe(*parts) if (parts := self.loaded.own_parts()) else None
 
     def on(self, model: str) -> Method:
-        return load_method(self.method, **self.fitted.get(model, {}) | self.settings)
+        return self.loaded.changed(**self.fitted.get(model, {}) | self.settings)
 
 
 class Experiment(Checked):
@@ -65,7 +87,9 @@ class Experiment(Checked):
     prompts: dict[str, list[Prompt]]
     rows: dict[str, Row]
     metrics: list[Any]  # names, classes or functions, from which each worker makes its own
+    listings: dict[str, InstanceOf[Listing]] = {}  # of the models that the catalogue lacks
     gauges: list[Gauge] = []
+    shows_angle: bool = False
     categories: dict[str, list[str]] = {}  # by accuracy: the columns that it is shown as
     scales: dict[str, float] = {}  # by metric, where not the metric's own
     reference: str = "gaussian"
@@ -75,20 +99,37 @@ class Experiment(Checked):
     batch_size: int = Field(default=1, ge=1, le=4096)
 
     def model_post_init(self, _: Any) -> None:
-        for name in (name for name in self.models if find_model(name).traits is None):
+        for name in (name for name in self.models if self.listing(name).traits is None):
             choose("model", name, MODELS)
         for name in filter(None, (self.reference, self.focus)):
             choose("row", name, self.rows)
-        names = {*self.metric_classes, *(gauge.name for gauge in self.gauges), NORM, SECONDS}
-        if len(names) < len(self.metrics) + len(self.gauges) + 2:
+        if len(self.metric_classes) < len(self.metrics) or len({*self.sources}) < len(self.sources):
             raise InputError("Two metrics have the same name; give each its own.")
+
+    def listing(self, model: str) -> Listing:
+        return self.listings.get(model) or find_model(model)
+
+    def reference_of(self, row: str) -> str:
+        return self.rows[row].against or self.reference
+
+    @cached_property
+    def recipes(self) -> dict[str, str]:
+        """Of the metrics that are plug-ins."""
+        kinds = self.metric_classes.items()
+        return {name: Recipe(kind).hash for name, kind in kinds if not is_built_in(kind)}
 
     @cached_property
     def metric_classes(self) -> dict[str, type[Metric]]:
         return {kind.name: kind for kind in map(metric_class, self.metrics)}
 
     @property
+    def sources(self) -> list[str]:
+        of_noise = [NORM, *[ANGLE] * self.shows_angle, SECONDS]
+        return [*self.metric_classes, *(gauge.name for gauge in self.gauges), *of_noise]
+
+    @property
     def columns(self) -> dict[str, str]:
         """Each column's source: the metric or gauge of which it may be one category."""
-        sources = [*self.metric_classes, *(gauge.name for gauge in self.gauges), NORM, SECONDS]
-        return {column: name for name in sources for column in self.categories.get(name, [name])}
+        return {
+            column: name for name in self.sources for column in self.categories.get(name, [name])
+        }

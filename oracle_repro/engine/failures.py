@@ -10,11 +10,20 @@ from oracle_repro.engine.plan import Arm, Sample
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import key_of
 from oracle_repro.engine.workers import share
-from oracle_repro.errors import MissingExtraError, ModelUnavailableError, OracleError, StoreError
+from oracle_repro.errors import (
+    MissingExtraError,
+    ModelUnavailableError,
+    OracleError,
+    PluginError,
+    StoreError,
+    UnsupportedPipelineError,
+)
+from oracle_repro.plugins.blame import in_brief
 from oracle_repro.progress import Progress
 
 # These are faults of the set-up, which the next sample would meet as well.
 SETUP_ERRORS = (StoreError, ModelUnavailableError, MissingExtraError)
+LASTING_ERRORS = (PluginError, UnsupportedPipelineError)  # no precision would mend these
 HOPELESS = 10  # failures in a row, after which the rest of a row is put off
 
 Task = tuple[Arm, list[Sample]]
@@ -34,6 +43,7 @@ class Loss:
     reason: str
     key: str  # the sample's name in the store
     tried: bool  # false where its row was given up before its turn
+    traceback: str | None = None  # of an error in a user's own code
 
     def __str__(self) -> str:
         what = f"the {self.metric} score" if self.metric else "the image"
@@ -43,10 +53,7 @@ class Loss:
 
 def reason_for(error: Exception) -> str:
     """Only text is kept, since a traceback would keep the failed pass's tensors alive."""
-    text = " ".join(str(error).split())
-    if isinstance(error, OracleError):
-        return text
-    return f"{type(error).__name__}: {text[:300].rstrip('.')}."
+    return " ".join(str(error).split()) if isinstance(error, OracleError) else f"{in_brief(error)}."
 
 
 class Attempts:
@@ -55,6 +62,7 @@ class Attempts:
     def __init__(self, store: Store, metric: str | None) -> None:
         self.store, self.metric = store, metric
         self.failed: dict[tuple[tuple[str, ...], str], tuple[Arm, Sample, list[str]]] = {}
+        self.lasting: dict[tuple[tuple[str, ...], str], str | None] = {}  # with their tracebacks
         self.untried: list[Task] = []
         self.streaks: Counter[tuple[str, ...]] = Counter()  # each arm's failures in a row
         self.successes = 0
@@ -70,6 +78,8 @@ class Attempts:
             raise
         except Exception as error:
             reason = reason_for(error)
+            if isinstance(error, LASTING_ERRORS) and len(batch) == 1:
+                self.lasting[arm.name, batch[0].name] = getattr(error, "traceback", None)
         else:
             self.streaks[arm.name], self.successes = 0, self.successes + 1
             for sample in batch:
@@ -106,20 +116,31 @@ class Attempts:
     def run(self, make: Make, tasks: Iterable[Task]) -> None:
         self.untried = self.work_through(make, tasks)
 
+    @property
+    def curable(self) -> list[Task]:
+        """The samples whose failure may be one of precision, each alone."""
+        return [(x[0], [x[1]]) for key, x in self.failed.items() if key not in self.lasting]
+
     def retry(self, make: Make, progress: Progress) -> None:
-        """The samples that failed, each alone. `make` works in a wider precision."""
-        if not (tasks := [(arm, [sample]) for arm, sample, _ in self.failed.values()]):
+        """`make` works in a wider precision."""
+        if not (tasks := self.curable):
             return
         try:
             self.work_through(make, progress(tasks, len(tasks), "Retrying in a wider precision"))
         except ModelUnavailableError as error:
-            for *_, reasons in self.failed.values():
-                reasons.append(str(error))
+            for arm, (sample,) in self.curable:
+                self.failed[arm.name, sample.name][2].append(str(error))
 
     def losses(self) -> list[Loss]:
         def loss(arm: Arm, sample: Sample, reason: str, tried: bool) -> Loss:
             about = (sample.prompt.text, sample.seed, self.metric, reason, sample.name, tried)
-            return Loss(arm.model, arm.prompt_set, arm.row, *about)
+            return Loss(
+                arm.model,
+                arm.prompt_set,
+                arm.row,
+                *about,
+                self.lasting.get((arm.name, sample.name)),
+            )
 
         given_up = "It was not tried, because its row kept failing."
         return [

@@ -1,13 +1,15 @@
 """What a plan would make, download and take. It writes and downloads nothing."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
+from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.engine.audit import SAMPLES
 from oracle_repro.engine.experiment import SECONDS
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.supplies import supplies_for
 from oracle_repro.engine.survey import Gaps
-from oracle_repro.models.catalogue import find_model
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.registry import PROMPT_SETS
 
@@ -44,8 +46,15 @@ class Forecast:
 
     @property
     def store_bytes(self) -> int:
-        images = sum(row.images_to_make * find_model(row.model).sample_bytes for row in self.rows)
+        listing = self.plan.experiment.listing
+        images = sum(row.images_to_make * listing(row.model).sample_bytes for row in self.rows)
         return images + SCORE_BYTES * sum(row.scores_to_make for row in self.rows)
+
+    @property
+    def untimed(self) -> list[str]:
+        """The models for which the catalogue has no seconds."""
+        arms = self.plan.arms
+        return list(dict.fromkeys(arm.model for arm in arms if not arm.listing.pass_seconds))
 
     @property
     def machine(self) -> str:
@@ -60,6 +69,23 @@ def blanks(name: str) -> list[Prompt]:
     return [Prompt(f"a red cat, {number}", spec) for number in range(size)]
 
 
+class PromptsAhead:
+    """Reads prompts for a dry run, which downloads none."""
+
+    def __init__(self, read: Callable[..., list[Prompt]]) -> None:
+        self.read, self.absent = read, list[str]()
+
+    def __call__(self, name: Any, *options: Any) -> list[Prompt]:
+        if name not in PROMPT_SETS or PROMPT_SETS[name].is_here():
+            return self.read(name, *options)
+        self.absent.append(PROMPT_SETS[name].source)
+        return blanks(name)
+
+    def added_to(self, ahead: Forecast) -> Forecast:
+        files = {source: SOURCES[source].megabytes for source in self.absent}
+        return replace(ahead, downloads=files | ahead.downloads)
+
+
 def passes(arm: Arm) -> tuple[float, float]:
     """Of the denoiser, for one sample's noise and for its image."""
     branches, steps = 1 + ((arm.setup.guidance_scale or 0) > 1), arm.setup.num_inference_steps or 1
@@ -69,8 +95,10 @@ def passes(arm: Arm) -> tuple[float, float]:
 def pending(gaps: Gaps) -> Pending:
     """Timed by counts of the denoiser's passes, or for the noise by the arm's stored times."""
     arm, images = gaps.arm, gaps.images
-    noise, image = (find_model(arm.model).pass_seconds * count for count in passes(arm))
-    if times := [stored.record[SECONDS] for stored in arm.stored(hopeful=True)]:
+    noise, image = (arm.listing.pass_seconds * count for count in passes(arm))
+    if runs := arm.plan.experiment.rows[arm.row].unfitted:
+        images, noise = arm.size, max(0, runs - 1) * image
+    elif times := [stored.record[SECONDS] for stored in arm.stored(hopeful=True)]:
         noise = sum(times) / len(times)
     scores, audited = sum(gaps.scores[n] for n in arm.metrics), SAMPLES * gaps.audits[None]
     seconds = (images + audited) * (noise + image)

@@ -7,11 +7,13 @@ from statistics import fmean
 
 import numpy as np
 
-from oracle_repro.engine.experiment import NORM, SECONDS
+from oracle_repro.engine.experiment import ANGLE, NORM, SECONDS
 from oracle_repro.engine.plan import Arm, Sample
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.store.scores import Scored
+from oracle_repro.methods.sphere import turns
 from oracle_repro.metrics.base import Rows
+from oracle_repro.models.inputs import draw_noise
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ def is_widened(arm: Arm, stored: Stored) -> bool:
     return bool(stored.record["provenance"]["dtype"] != arm.setup.dtype)
 
 
+def angle_of(stored: Stored) -> float:
+    """A record that lacks it gets it from the noise."""
+    if ANGLE not in (record := stored.record):
+        z = stored.noise()[None]
+        (record[ANGLE],) = turns(draw_noise([record["seed"]], z.shape[1:])[0].to(z), z)
+    return float(record[ANGLE])
+
+
 def scored_samples(arm: Arm) -> Iterator[tuple[int, Sample, Stored, dict[str, Scored]]]:
     """Each sample that has an image: its place in the arm, and the scores that it has."""
     columns = {name: arm.scores(name) for name in (*arm.metrics, *arm.plan.gauges)}
@@ -57,12 +67,25 @@ def gather(arm: Arm) -> tuple[dict[str, Rows], dict[str, float]]:
         # A widened sample's time is that of another precision.
         for name in (NORM,) if is_widened(arm, stored) else (NORM, SECONDS):
             values[name] = np.array([stored.record[name]])
+        if arm.plan.experiment.shows_angle:
+            values[ANGLE] = np.array([angle_of(stored)])
         for name, value in values.items():
             if name not in rows:
                 rows[name] = np.full((count, arm.seeds, value.size), np.nan)
                 scales[name] = scores[name].scale if name in scores else 1
             rows[name][place % count, place // count] = value
     return rows, scales
+
+
+def optimised_by(arm: Arm) -> set[str]:
+    """The metrics that its method declares, that it called, or whose function its code names."""
+    experiment = arm.plan.experiment
+    called = {name for sample in arm.stored() for name in sample.record.get("optimised", ())}
+    reached = recipe.reached if (recipe := experiment.rows[arm.row].recipe) else set()
+    for name, kind in experiment.metric_classes.items():
+        if getattr(getattr(kind, "function", None), "__code__", None) in reached:
+            called.add(name)
+    return called | set(arm.method.optimised())
 
 
 def expense_of(arm: Arm) -> Expense:

@@ -22,9 +22,10 @@ from oracle_repro.errors import InputError
 from oracle_repro.fingerprint import fingerprint
 from oracle_repro.methods.base import Gauge, Method
 from oracle_repro.metrics.base import Metric
-from oracle_repro.models.catalogue import find_model, model_identity
-from oracle_repro.models.families import FAMILIES
+from oracle_repro.models.base import Model
+from oracle_repro.models.catalogue import Listing, model_identity
 from oracle_repro.models.traits import Traits
+from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.prompts.prompt import Prompt
 
 
@@ -68,6 +69,24 @@ class Arm:
     def prompts(self) -> list[Prompt]:
         return self.plan.experiment.prompts[self.prompt_set]
 
+    @cached_property
+    def listing(self) -> Listing:
+        return self.plan.experiment.listing(self.model)
+
+    @property
+    def recipe(self) -> str:
+        return recipe.hash if (recipe := self.plan.experiment.rows[self.row].recipe) else ""
+
+    @property
+    def runs_plugin(self) -> bool:
+        """Whether its method or its model's family is a user's own."""
+        return bool(self.recipe) or not is_built_in(self.listing.family or Model)
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether its samples may depend on something that no key can hold."""
+        return self.runs_plugin or self.listing.lent is not None
+
     @property
     def seeds(self) -> int:
         on_group = self.plan.seeds_on((self.model, self.prompt_set))
@@ -96,17 +115,16 @@ class Arm:
         method = self.method
         own = {"settings": method.departures(self.traits), "checkpoints": method.checkpoints()}
         return {
-            "model": model_identity(self.model),
-            **dict(self.setup),
-            "method": method.id + method.recipe,
+            "model": self.listing.identity or model_identity(self.model),
+            **self.setup.given(),
+            "method": method.id + self.recipe,
         } | own
 
     @cached_property
     def shelf(self) -> Shelf:
-        method, family = self.method, FAMILIES.get(self.traits.family)
-        sources = [source for metric in method.scorers for source in metric.sources]
-        code = fingerprint(family, *map(type, [method, *method.scorers]), sources=sources)
-        return self.plan.store.shelf(self.fields, method.settings(), code)
+        store, sources = self.plan.store, [x for m in self.method.scorers for x in m.sources]
+        code = store.once if self.is_opaque else fingerprint(sources=sources)
+        return store.shelf(self.fields, self.method.settings(), code)
 
     def stored(self, samples: Iterable[Sample] = (), hopeful: bool = False) -> list[Stored]:
         """Those of the samples, by default all of its own, that the store has."""
@@ -169,11 +187,16 @@ class Plan:
     @cached_property
     def scorers(self) -> dict[str, tuple[Record, str]]:
         """For each metric and gauge: the fields of its key, and its fingerprint."""
-        found = {n: ({"gauge": n}, fingerprint(type(gauge))) for n, gauge in self.gauges.items()}
+
+        def code(scorer: Metric | Gauge, sources: Iterable[str] = ()) -> str:
+            return fingerprint(sources=sources) if is_built_in(type(scorer)) else self.store.once
+
+        found = {name: ({"gauge": name}, code(gauge)) for name, gauge in self.gauges.items()}
         for metric in map(self.metric, self.experiment.metric_classes):
-            fields: Record = {"metric": metric.name + metric.recipe, "dtype": str(metric.dtype)}
+            recipe = self.experiment.recipes.get(metric.name, "")
+            fields: Record = {"metric": metric.name + recipe, "dtype": str(metric.dtype)}
             fields |= {"version": metric.version, "checkpoints": metric.checkpoints()}
-            found[metric.name] = fields, fingerprint(type(metric), sources=metric.sources)
+            found[metric.name] = fields, code(metric, metric.sources)
         return found
 
     @cached_property
@@ -206,10 +229,14 @@ class Plan:
             ]
             if kinds and not metrics:
                 raise list(self.faults.values())[-1]
-            traits = find_model(model).traits
+            traits = experiment.listing(model).traits
             assert traits  # the experiment has checked that
-            filled = setup.model_copy(update={k: getattr(traits, k) for k, v in setup if v is None})
+            filled = setup.model_copy(
+                update={k: getattr(traits, k, v) for k, v in setup if v is None}
+            )
             for name, row in experiment.rows.items():
+                if row.models is not None and model not in row.models:
+                    continue
                 method = row.on(model).on(traits)
                 if not self.unfit(f"method {name}", method.scorers, every):
                     arms.append(Arm(self, model, prompts, name, traits, filled, method, metrics))

@@ -49,7 +49,7 @@ def score(plan: Plan, arms: list[Arm], work: Work) -> None:
         del compute  # so that its network is gone before the next one loads
         if attempts.successes or attempts.failed or work.audits:
             free_memory()
-        if attempts.failed:
+        if attempts.curable:
             wider = plan.experiment.metric_classes[name](plan.device, torch.float64)
             attempts.retry(partial(score_batch, name, partial(by_metric, wider)), work.progress)
             del wider

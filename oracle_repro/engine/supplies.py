@@ -16,7 +16,7 @@ from oracle_repro.errors import ModelUnavailableError, OracleError
 from oracle_repro.methods.base import Method
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.frechet import Frechet
-from oracle_repro.models.catalogue import find_model
+from oracle_repro.models.catalogue import Listing
 from oracle_repro.models.files import download_pipeline, folder_of, reach_pipeline
 
 
@@ -43,23 +43,29 @@ def source_supply(name: str) -> Supply:
     return Supply(source.megabytes, is_here(name), cache, *actions)
 
 
-def model_supply(name: str, dtype: str) -> Supply:
-    model, here = find_model(name), folder_of(name, dtype) is not None
+def model_supply(model: Listing, dtype: str) -> Supply:
+    here = folder_of(model, dtype) is not None
     # The figure is for half precision. Where that has files of its own, the others are twice it.
     megabytes = model.megabytes * (2 if model.has_fp16_files and dtype != "float16" else 1)
     if not here:  # a download that was cut short goes on where it stopped
         blobs = Path(constants.HF_HUB_CACHE, f"models--{model.source.replace('/', '--')}", "blobs")
         whole = (blob for blob in blobs.glob("*") if not blob.suffix)
         megabytes = max(1, megabytes - sum(blob.stat().st_size for blob in whole) // 10**6)
-    actions = partial(reach_pipeline, name), partial(download_pipeline, name, dtype)
+    actions = partial(reach_pipeline, model), partial(download_pipeline, model, dtype)
     return Supply(megabytes, here, Path(constants.HF_HUB_CACHE), *actions)
+
+
+def models_to_load(all_gaps: list[Gaps]) -> dict[str, tuple[Listing, str]]:
+    """With their precisions."""
+    arms = (gaps.arm for gaps in all_gaps if gaps.needs_model and not gaps.arm.listing.lent)
+    return {arm.model: (arm.listing, arm.setup.dtype) for arm in arms}
 
 
 def supplies_for(all_gaps: list[Gaps]) -> dict[str, Supply]:
     """What filling these gaps would read, by name."""
-    models = {gaps.arm.model: gaps.arm.setup.dtype for gaps in all_gaps if gaps.needs_model}
+    models = models_to_load(all_gaps)
     sources = (name for arm, user in users(all_gaps) for name in user.needs(arm.prompts))
-    return {name: model_supply(name, dtype) for name, dtype in models.items()} | {
+    return {name: model_supply(*model) for name, model in models.items()} | {
         name: source_supply(name) for name in dict.fromkeys(sources)
     }
 
@@ -72,10 +78,10 @@ def make_ready(user: Method | Metric, arm: Arm) -> None:
 
 def fetch_everything(all_gaps: list[Gaps]) -> None:
     """Get every file before the first image is made, and name all that are missing at once."""
-    models = {(gaps.arm.model, gaps.arm.setup.dtype) for gaps in all_gaps if gaps.needs_model}
+    models = models_to_load(all_gaps).values()
     steps = (partial(make_ready, user, arm) for arm, user in users(all_gaps))
     faults: dict[str, None] = {}
-    for step in chain(steps, (partial(download_pipeline, *model) for model in sorted(models))):
+    for step in chain(steps, (partial(download_pipeline, *model) for model in models)):
         try:
             step()
         except OracleError as error:

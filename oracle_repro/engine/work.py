@@ -15,7 +15,7 @@ class Work:
 
     progress: Progress = silently
     say: Say = lambda line: None
-    will_load: Callable[[], None] = lambda: None  # called before any network is loaded
+    will_load: Callable[[], object] = lambda: None  # called before any network is loaded
     images: int = 0  # these two count what the store lacked
     scores: int = 0
     audits: list[Audit] = field(default_factory=list)
@@ -32,5 +32,6 @@ class Work:
     def note(self, audits: list[Audit]) -> None:
         """They are said at once, since making a row again can take days."""
         self.audits += audits
-        for audit in (audit for audit in audits if audit.metric is None or not audit.agrees):
-            self.say(str(audit))
+        for audit in audits:
+            if not (audit.agrees and (audit.metric or audit.is_routine)):
+                self.say(str(audit))

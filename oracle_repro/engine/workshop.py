@@ -1,7 +1,8 @@
 """A loaded model, and the steps from a batch of samples to its noise and its images."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -12,15 +13,24 @@ from oracle_repro.devices import free_memory
 from oracle_repro.engine.failures import reason_for
 from oracle_repro.engine.plan import Arm, Sample
 from oracle_repro.engine.provenance import provenance
-from oracle_repro.engine.store.files import Record
+from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored
-from oracle_repro.errors import InputError, ModelUnavailableError, OutOfMemoryError, UnmovedWarning
+from oracle_repro.errors import (
+    InputError,
+    ModelUnavailableError,
+    OutOfMemoryError,
+    PluginError,
+    UnmovedWarning,
+)
 from oracle_repro.methods.base import Gauge, Method
 from oracle_repro.methods.job import Job, make_job
 from oracle_repro.methods.prepare import Finished, PreparedNoise, finish, prepare
 from oracle_repro.metrics.base import Rows
 from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.families import model_for
+from oracle_repro.models.state import State, changes, state_of
 from oracle_repro.models.traits import Sampling
+from oracle_repro.plugins.blame import blaming
 
 
 def root_mean_square(z: torch.Tensor) -> float:
@@ -31,16 +41,20 @@ class Workshop:
     """Only its copy of a method loads scorers, so no more than one row's are in memory."""
 
     def __init__(self, load: Callable[[], Any], side: int | None = None) -> None:
-        """`side` is that of the images, where it is not the model's own."""
+        """`side` is that of the images, where it is not the experiment's."""
         self.load, self.side = load, side
-        self.row: tuple[str, Method] | None = None
+        self.row: tuple[Any, Method] | None = None
         self.short: set[str] = set()  # the rows whose activations did not fit
+        self.barred: dict[str, str] = {}  # the rows that changed the pipeline, and what to say
         self.runs: dict[Sampling, float] = {}  # the operations of one plain image
+        self.state: State | None = None  # of the pipeline, before the present row began
+        self.recomputes = False  # the pipeline came with that turned on
 
     @cached_property
     def pipe(self) -> Any:
         try:
             pipe = self.load()
+            self.recomputes = model_for(pipe).denoiser.is_gradient_checkpointing
         except ModelUnavailableError:
             raise
         except Exception as error:  # so that it is not taken for the fault of a sample
@@ -49,27 +63,53 @@ class Workshop:
         return pipe
 
     def close(self) -> None:
-        self.row = None
+        self.row = self.state = None
         if vars(self).pop("pipe", None) is not None:
             free_memory()
 
     def job(self, arm: Arm, batch: Sequence[Sample]) -> Job:
-        sampling: Record = arm.setup.model_dump(exclude={"dtype"})
-        sampling["height"] = sampling["width"] = self.side
+        sampling = {name: value for name, value in arm.setup if name != "dtype"}
+        sampling |= {"height": self.side, "width": self.side} if self.side else {}
         return make_job(self.pipe, [s.prompt for s in batch], [s.seed for s in batch], **sampling)
+
+    @contextmanager
+    def guarding(self, arm: Arm, job: Job) -> Iterator[None]:
+        """If a plug-in changes the pipeline, its row ends and the model is loaded anew."""
+        self.state = before = self.state or state_of(self.pipe)
+        devices = [job.model.device] * (job.model.device.type == "cuda")
+        try:
+            with blaming(), torch.random.fork_rng(devices):
+                # So that `torch.randn` repeats from run to run, but is not the seeds' own noise.
+                torch.manual_seed(int(key_of(job.seeds)[:8], 16))
+                yield
+        finally:
+            if changed := changes(before, state_of(self.pipe)):
+                self.close()
+                self.barred[arm.row] = (
+                    f"{arm.row} changed the pipeline's {changed[0]}, which would spoil every later "
+                    "image. A plug-in must leave the pipeline as it found it."
+                )
+                raise PluginError(self.barred[arm.row])
 
     def noise(
         self, arm: Arm, batch: list[Sample], alter: Callable[[Job], Job] = lambda job: job
     ) -> tuple[Job, PreparedNoise]:
         """A row recomputes its activations once it has run out of memory, and not before."""
-        if self.row is None or self.row[0] != arm.row:
-            self.row = arm.row, arm.method.changed().on(arm.traits)
-        (job := alter(self.job(arm, batch))).model.recompute(arm.row in self.short)
+        if arm.row in self.barred:
+            raise PluginError(self.barred[arm.row])
+        if (row := (arm.row, arm.method.settings())) != (self.row and self.row[0]):
+            self.row, self.state = (row, arm.method.changed().on(arm.traits)), None
+        assert self.row
+        job = alter(self.job(arm, batch))
+        job.model.recompute(self.recomputes or arm.row in self.short)
         try:
-            with warnings.catch_warnings(action="ignore", category=UnmovedWarning):  # it is counted
+            with (
+                warnings.catch_warnings(action="ignore", category=UnmovedWarning),  # it is counted
+                self.guarding(arm, job) if arm.runs_plugin else nullcontext(),
+            ):
                 return job, prepare(job, self.row[1])
         except OutOfMemoryError:
-            if arm.row in self.short or not arm.method.differentiates:
+            if arm.row in self.short or not (arm.method.differentiates or arm.recipe):
                 raise
         self.short.add(arm.row)
         free_memory()
@@ -79,6 +119,12 @@ class Workshop:
         finished = finish(job, noise, self.runs.get(job.sampling, 0))
         self.runs[job.sampling] = finished.run
         return finished
+
+    def runs_of(self, job: Job, noise: PreparedNoise) -> float:
+        """What `finish` would find, but it draws no image once the unit is known."""
+        if job.sampling not in self.runs:
+            self.finish(job, noise)
+        return noise.runs(self.runs[job.sampling])
 
     def gauge(self, gauge: Gauge, arm: Arm, samples: list[Stored]) -> tuple[Rows, Record]:
         """In batches no larger than the experiment's, which are known to fit."""

@@ -1,11 +1,10 @@
 """The interface that every method has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-import PIL.Image
 import torch
 from torch import Tensor
 
@@ -15,10 +14,15 @@ from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.registry import load_metric
 from oracle_repro.models.traits import Traits
+from oracle_repro.plugins.ownership import is_built_in, name_of
 from oracle_repro.prompts.prompt import Prompt
 
 # Other checkpoints of one kind of score: optimising one is no fair test of the other.
 RELATIVES = {"hpsv2.1": "hpsv2", "hpsv2": "hpsv2.1", "clip-h": "clip", "clip": "clip-h"}
+
+
+def with_relatives(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*names, *(RELATIVES.get(name, name) for name in names)]))
 
 
 class Method(Checked):
@@ -43,8 +47,7 @@ class Method(Checked):
     """
 
     id: ClassVar[str]  # names its results in a store, so it must stay; by default, the class's name
-    recipe: ClassVar[str] = ""  # of a plain function: tells it from others of its name
-    objective: ClassVar[str] = ""  # what its trace shows
+    traced: ClassVar[str] = ""  # what its trace shows
     requires: ClassVar[tuple[str, ...]] = ()  # of a model's optional parts, "text" and "layers"
     effort: ClassVar[str | None] = None  # the whole-number setting that its cost grows with
     differentiates: ClassVar[bool] = False  # it sends gradients through the denoiser
@@ -64,28 +67,17 @@ class Method(Checked):
         """The settings whose defaults depend on the model."""
         return {}
 
-    def scorer_names(self) -> list[str]:
+    def scorer_names(self) -> list[Any]:
         """The metrics that it calls. `load_scorers` gives them, and their files are fetched."""
         return []
 
     def passes(self, steps: int, branches: int) -> float:
         """For a forecast: roughly the denoiser's passes for a sample, beyond its one image."""
-        return 0
+        return getattr(self, self.effort) or 0 if self.effort else 0
 
     def briefly(self) -> Self:
         """For a check: with the least effort that still does every kind of work."""
         return self.changed(**{self.effort: 2} if self.effort else {})
-
-    def for_budget(self, runs: float, cost: Callable[[Self], float]) -> Self | None:
-        """With the most effort that stays within so many runs, or None if it has none that does.
-
-        `cost` measures a method's runs. It is asked twice, and taken to grow evenly with effort.
-        """
-        if (name := self.effort) is None:
-            return None
-        two, three = (cost(self.changed(**{name: n})) for n in (2, 3))
-        most = int(2 + (runs - two) / (three - two) + 1e-9) if three > two else 0
-        return self.changed(**{name: most}) if most >= 1 else None
 
     def check_fit(self, job: Job) -> None:
         lacks = [f"its family gives no {x}" for x in self.requires if not job.model.offers(x)]
@@ -97,11 +89,22 @@ class Method(Checked):
         return cls.id
 
     def settings(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", fallback=repr)
+        return self.model_dump(mode="json", fallback=name_of)
+
+    def own_parts(self) -> list[Any]:
+        """What its results depend on that is the user's code, or that `settings` only names."""
+        kinds = (type(each) for each in (self, *self.scorers))
+        parts: list[Any] = [kind for kind in kinds if not is_built_in(kind)]
+        self.model_dump(mode="json", fallback=parts.append)
+        return parts
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were not left to their defaults."""
+        return {k: getattr(self, k) for k in type(self).model_fields if k in self.model_fields_set}
 
     def changed(self, **settings: Any) -> Self:
         """A copy that has loaded nothing, with the settings given to this one, and these."""
-        return type(self)(**{k: getattr(self, k) for k in self.model_fields_set} | settings)
+        return type(self)(**self.given() | settings)
 
     def on(self, traits: Traits) -> Self:
         """With a model's defaults in place of the settings that were left out or None."""
@@ -114,8 +117,9 @@ class Method(Checked):
 
     def departures(self, traits: Traits) -> dict[str, Any]:
         """The settings that are not at their defaults, which are all that a store's key holds."""
-        usual = vars(blank := self.model_construct()) | blank.defaults_on(traits)
-        return {k: v for k, v in self.settings().items() if getattr(self, k) != usual.get(k, ...)}
+        blank = self.model_construct()
+        usual = blank.model_copy(update=blank.defaults_on(traits)).settings()
+        return {name: v for name, v in self.settings().items() if v != usual.get(name, ...)}
 
     @cached_property
     def scorers(self) -> list[Metric]:
@@ -123,8 +127,7 @@ class Method(Checked):
 
     def optimised(self) -> tuple[str, ...]:
         """The metrics that the method sees. They are no fair measure of it."""
-        names = [metric.name for metric in self.scorers]
-        return tuple(dict.fromkeys([*names, *(RELATIVES.get(name, name) for name in names)]))
+        return with_relatives([metric.name for metric in self.scorers])
 
     def needs(self, prompts: Sequence[Prompt]) -> tuple[str, ...]:
         """The sources that it would download."""
@@ -146,16 +149,12 @@ class Method(Checked):
         return [f"{m.name} {m.version}: {'; '.join(m.checkpoints())}" for m in self.scorers]
 
     def load_scorers(self, job: Job, dtype: torch.dtype) -> list[Metric]:
-        """Once, and off the meter."""
-        place, kept = (job.model.device, dtype), vars(self)
-        if kept.get("_place") != place:
-            with job.meter.paused():
-                kept["_loaded"] = [type(metric)(*place) for metric in self.scorers]
-                blank = PIL.Image.new("RGB", (job.sampling.width, job.sampling.height))
-                for metric in kept["_loaded"]:
-                    metric.warm_up(blank, job.prompts)
-            kept["_place"] = place
-        return list(kept["_loaded"])
+        return [job.scorers.load(type(metric), dtype) for metric in self.scorers]
+
+    @cached_property
+    def kept(self) -> dict[Any, Any]:
+        """The scorers that it has loaded, from one batch to the next."""
+        return {}
 
 
 class Gauge(ABC):

@@ -10,25 +10,34 @@ from pydantic import Field
 from oracle_repro.errors import InputError
 from oracle_repro.methods.base import Method
 from oracle_repro.methods.job import Job, Outcome, best_of
+from oracle_repro.methods.scorers import USUAL_SCORER
+from oracle_repro.metrics.base import Metric
 from oracle_repro.models.traits import Traits
+from oracle_repro.plugins.ownership import is_built_in
+
+
+def can_rank(kind: type[Metric]) -> bool:
+    """A plain function does not say which way is better, and its highest value wins."""
+    is_unsaid = kind.higher_is_better is None and not is_built_in(kind)
+    return kind.per_image and bool(kind.higher_is_better or is_unsaid)
 
 
 class BestOfN(Method):
     """Draws n images, and keeps the noise of the best. The first is from the seed's own noise."""
 
-    id, objective, effort, chooses = "best-of-n", "Best score so far", "n", True
+    id, traced, effort, chooses = "best-of-n", "Best score so far", "n", True
 
     n: int = Field(default=4, ge=1, le=10_000)
-    scorer: str = "hpsv2"
+    scorer: Any = USUAL_SCORER  # whatever `load_metric` takes
 
     def model_post_init(self, _: Any) -> None:
-        if not (self.scorers[0].per_image and self.scorers[0].higher_is_better):
-            raise InputError(f"{self.scorer} does not rank single images, so it cannot choose one.")
+        if not can_rank(type(metric := self.scorers[0])):
+            raise InputError(f"{metric.name} does not rank single images, so it cannot choose one.")
 
     def defaults_on(self, traits: Traits) -> dict[str, Any]:
         return {"scorer": traits.scorer} if traits.scorer else {}
 
-    def scorer_names(self) -> list[str]:
+    def scorer_names(self) -> list[Any]:
         return [self.scorer]
 
     def passes(self, steps: int, branches: int) -> float:
@@ -40,8 +49,7 @@ class BestOfN(Method):
         kept: dict[int, Image] = {}
         for number in range(self.n):
             images = job.images(job.other_noise(number))
-            scores.append(metric.scale * torch.tensor(metric.measure(images, job.prompts)[:, 0]))
-            job.meter.count("scorer", len(images))
+            scores.append(job.scorers.score(images, metric))
             leaders = torch.stack(scores).argmax(dim=0).tolist()
             kept |= {i: image for i, image in enumerate(images) if leaders[i] == number}
         return replace(best_of(torch.stack(scores), job, "chosen"), images=list(kept.values()))

@@ -1,29 +1,40 @@
 """What a method is given, and what it gives back."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import torch
 from PIL.Image import Image
 from torch import Tensor
 
 from oracle_repro.errors import InputError
-from oracle_repro.models.base import Model
+from oracle_repro.methods.scorers import USUAL_SCORER, Scorers
+from oracle_repro.methods.subjects import find_subjects
+from oracle_repro.models.base import Model, guide
+from oracle_repro.models.borrow import differentiable_vae
 from oracle_repro.models.cost import Meter
 from oracle_repro.models.families import model_for
 from oracle_repro.models.inputs import as_seeds, as_texts, plan_sampling, starting_noise
+from oracle_repro.models.levels import CLEAN, level_at, move
 from oracle_repro.models.sampling import sample_images
 from oracle_repro.models.traits import Sampling
 from oracle_repro.models.trajectory import Trajectory
 from oracle_repro.prompts.prompt import Prompt
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Job:
-    """One batch, already checked. The pipeline is borrowed while a method runs."""
+    """One batch, already checked, and the parts from which a method is made. All are metered.
+
+    Where a part takes `noise`, that is unit noise shaped as `initial`, or several such batches
+    joined by `torch.cat`. The pipeline is borrowed while a method runs.
+    """
 
     model: Model
     prompts: list[Prompt]
@@ -34,6 +45,45 @@ class Job:
     @cached_property
     def meter(self) -> Meter:
         return Meter(self.model)
+
+    @cached_property
+    def scorers(self) -> Scorers:
+        return Scorers(self.meter, self.sampling, self.prompts)
+
+    @cached_property
+    def held(self) -> ExitStack:
+        """What must last from a forward pass until its backward pass."""
+        return ExitStack()
+
+    @cached_property
+    def _made(self) -> dict[Any, Any]:
+        return {}
+
+    def made_once(self, key: Any, make: Callable[[], T]) -> T:
+        """So that a loop pays only once for encoding the text."""
+        if key not in self._made:
+            with torch.no_grad():
+                self._made[key] = make()
+        found: T = self._made[key]
+        return found
+
+    def repeated(self, noise: Tensor) -> "Job":
+        """This job, with its prompts as often as `noise` has batches."""
+        shape, found = tuple(self.initial.shape), tuple(getattr(noise, "shape", ()))
+        if (
+            not torch.is_tensor(noise)
+            or found[1:] != shape[1:]
+            or found[0] % shape[0]
+            or not found[0]
+        ):
+            raise InputError(
+                f"The noise must be a tensor of shape {shape}, or several of those joined by "
+                f"torch.cat, not {found or type(noise).__name__}."
+            )
+        times, sampling = len(noise) // shape[0], self.sampling
+        if isinstance(negatives := sampling.negative_prompt, list):
+            sampling = sampling.model_copy(update={"negative_prompt": negatives * times})
+        return Job(self.model, self.prompts * times, self.seeds * times, sampling, noise)
 
     @property
     def texts(self) -> list[str]:
@@ -56,15 +106,84 @@ class Job:
 
     def images(self, noise: Tensor) -> list[Image]:
         """What the pipeline draws from this noise."""
-        return sample_images(self.model.pipe, self.texts, self.seeds, dict(self.sampling), noise)
+        self.held.close()  # the pipeline widens its VAE by itself
+        job = self.repeated(noise)
+        return sample_images(self.model.pipe, job.texts, job.seeds, dict(job.sampling), noise)
 
     def trajectory(self, noise: Tensor | None = None) -> Trajectory:
-        """The same, step by step. `noise` is by default `initial`, and may hold several batches."""
-        noise = self.initial if noise is None else noise
-        times, sampling = max(1, len(noise) // len(self.seeds)), self.sampling
-        if isinstance(negatives := sampling.negative_prompt, list):
-            sampling = sampling.model_copy(update={"negative_prompt": negatives * times})
-        return Trajectory(self.model, self.texts * times, self.seeds * times, sampling, noise)
+        """The same, step by step. `noise` is by default `initial`."""
+        job = self.repeated(self.initial if noise is None else noise)
+        return Trajectory(self.model, job.texts, job.seeds, job.sampling, job.initial)
+
+    def _first_outputs(self, noise: Tensor, both: bool) -> tuple[Tensor, ...]:
+        job = self.repeated(noise)
+        make = partial(self.model.branch_predictor, job.texts, job.sampling, both)
+        timestep, factor = self._first_step
+        return self.made_once(("predict", both, len(noise)), make)(noise * factor, timestep)
+
+    @cached_property
+    def _first_step(self) -> tuple[float, float]:
+        timestep, factor = self.model.first_step(self.sampling)
+        return float(timestep), factor
+
+    def predict(self, noise: Tensor, guided: bool = True) -> Tensor:
+        """The denoiser's output at the sampler's first step, with a gradient. It has the guidance
+        that sampling will use, or if not `guided`, it is the prompt's alone."""
+        scale = self.sampling.guidance_scale
+        return guide(self._first_outputs(noise, guided and self.model.guides(scale)), scale)
+
+    def branches(self, noise: Tensor) -> tuple[Tensor, ...]:
+        """The two outputs that guidance combines: without the prompt, and with it."""
+        return self._first_outputs(noise, both=True)
+
+    def preview(self, noise: Tensor) -> Tensor:
+        """The image as the first step predicts it, with a gradient. It is (rows, 3, height, width),
+        from 0 to 1. For a model that draws in one step, this is the finished image."""
+        model, output, (timestep, factor) = self.model, self.predict(noise), self._first_step
+        level = level_at(model.pipe.scheduler, model.output_kind, timestep)
+        self.held.enter_context(differentiable_vae(model.pipe.vae))
+        clean = move(noise * factor, output, model.output_kind, level, CLEAN)
+        return model.decode(clean, self.sampling)
+
+    def score(self, images: Sequence[Image] | Tensor, metric: Any = None) -> Tensor:
+        """One score for each image, by a metric as `load_metric` takes it, or by the model's usual
+        scorer. Pixels, as a preview gives them, keep their gradient if the metric has one."""
+        metric = metric or self.model.traits.scorer or USUAL_SCORER
+        return self.scorers.score(images, self.scorers.load(metric)).to(self.initial)
+
+    def attention(
+        self,
+        noise: Tensor,
+        guided: bool = True,
+        layers: Sequence[int] | None = None,
+        to: str = "text",
+    ) -> list[Tensor]:
+        """The attention at the first step, with a gradient: for each layer, a map of the shape
+        (rows, heads, height, width, keys). The keys are text positions, or with `to="image"` the
+        image's. `layers` are places in `model.layers()`, and by default Oracle's three."""
+        from oracle_repro.methods.oracle.maps import reader_for  # which is built on a job
+
+        make = partial(reader_for, self.repeated(noise), guided, layers, to)
+        key = ("attention", guided, layers and tuple(layers), to, len(noise))
+        return self.made_once(key, make).maps(noise)
+
+    @property
+    def token_weights(self) -> Tensor:
+        """How much each token matters to its prompt (Eq. 5), as (batch, text positions)."""
+        from oracle_repro.methods.oracle.settings import Settings
+        from oracle_repro.methods.oracle.weighting import weigh_tokens
+
+        return self.made_once("weights", partial(weigh_tokens, self.model, self.texts, Settings()))
+
+    @cached_property
+    def subjects(self) -> list[list[int]]:
+        """For each prompt, the text positions of its subjects, such as "circle" and "square"."""
+        return find_subjects(self.model.text, self.texts, None)
+
+    @cached_property
+    def tokens(self) -> list[dict[int, str]]:
+        """For each prompt, the text of each of its tokens, by position."""
+        return [dict(enumerate(self.model.text.lead.labels(text), 1)) for text in self.texts]
 
 
 @dataclass(frozen=True)

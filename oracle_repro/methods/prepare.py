@@ -1,30 +1,39 @@
 """Runs any method under the one meter: `prepare` as far as the noise, `finish` to the image."""
 
 import math
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from PIL.Image import Image
-from torch import Tensor
+from pydantic_core import to_jsonable_python
+from torch import Tensor, nn
 
 from oracle_repro.errors import (
     MEMORY_ADVICE,
     InputError,
     NonFiniteGradientError,
+    PluginError,
     explain_out_of_memory,
 )
-from oracle_repro.methods.base import Method
+from oracle_repro.images import as_rgb
+from oracle_repro.methods.base import Method, with_relatives
 from oracle_repro.methods.job import Job, Outcome, make_job
 from oracle_repro.methods.registry import load_method
-from oracle_repro.models.borrow import borrowed
+from oracle_repro.metrics.base import CONSULTED
+from oracle_repro.models.borrow import borrowed, frozen
 from oracle_repro.models.cost import Cost, Stopwatch
 from oracle_repro.models.inputs import Noise
 from oracle_repro.models.operations import Operations
 from oracle_repro.models.threads import in_turn
 from oracle_repro.models.traits import Sampling
+from oracle_repro.plugins.blame import blaming
+from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.prompts.prompt import Prompt
+
+TASK = "preparing the noise"
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,11 @@ class PreparedNoise(Noise):
     details: list[dict[str, Any]]  # what else the method has to say of each sample
     cost: Cost
     images: list[Image] | None  # where the method has drawn them
+    optimised: tuple[str, ...]  # the metrics that the method declares, or was seen to call
+
+    def runs(self, run: float) -> float:
+        """For one sample, with its image. `run` is the operations of a plain image."""
+        return (self.images is None) + self.cost.operations / len(self.latents) / run
 
 
 @dataclass(frozen=True)
@@ -46,19 +60,48 @@ class Finished:
     run: float  # the operations of one plain image, which are the unit of `runs`
 
 
-def check_outcome(outcome: Outcome, job: Job, name: str) -> None:
+def checked(result: Any, job: Job, name: str) -> Outcome:
+    """With its traces and details as plain values, which a store can hold."""
+    outcome = result if isinstance(result, Outcome) else Outcome(result)
     latents, shape = outcome.latents, tuple(job.initial.shape)
     if not isinstance(latents, Tensor) or latents.shape != shape:
         found = tuple(latents.shape) if isinstance(latents, Tensor) else type(latents).__name__
-        raise InputError(f"{name} must return a tensor of shape {shape}, not {found}.")
-    if any(x and len(x) != shape[0] for x in (outcome.traces, outcome.details, outcome.images)):
-        raise InputError(f"{name} must give traces, details and images for all samples or none.")
-    values = (value for trace in outcome.traces for value in trace)
+        raise PluginError(f"{name} must return a tensor of shape {shape}, not {found}.")
+    if not latents.is_floating_point():
+        raise PluginError(f"{name} must return floating-point numbers, not {latents.dtype}.")
+    try:
+        traces, details = to_jsonable_python(
+            [outcome.traces, outcome.details], fallback=lambda value: value.tolist()
+        )
+        values = [float(value) for trace in traces for value in trace]
+        details = [dict(each) for each in details]
+    except (AttributeError, TypeError, ValueError):
+        raise PluginError(
+            f"{name} must give each sample's trace as a list of numbers, and its details as a "
+            "dictionary of numbers, texts and lists."
+        ) from None
+    images, size = outcome.images, (job.sampling.width, job.sampling.height)
+    if any(x is not None and len(x) not in (0, shape[0]) for x in (traces, details, images)):
+        raise PluginError(f"{name} must give traces, details and images for all samples or none.")
+    if images is not None and not all(isinstance(x, Image) and x.size == size for x in images):
+        raise PluginError("The images of {} must be PIL images of {}×{}.".format(name, *size))
     if not (latents.to(job.model.dtype).isfinite().all() and all(map(math.isfinite, values))):
         raise NonFiniteGradientError(
             f"{name} met NaN or infinity in {job.model.dtype}; check the model's weights, lower "
             "the learning rate, or use bfloat16 or float32."
         )
+    return Outcome(latents, traces, details, images and list(map(as_rgb, images)))
+
+
+@contextmanager
+def running_users_code(job: Job) -> Iterator[None]:
+    """Gradients are on, as PyTorch has them by default, but no network's weights ask for any."""
+    with ExitStack() as stack:
+        for part in vars(job.model.pipe).values():
+            if isinstance(part, nn.Module):
+                stack.enter_context(frozen(part))
+        with torch.enable_grad(), blaming(), explain_out_of_memory(TASK, MEMORY_ADVICE):
+            yield
 
 
 @in_turn
@@ -66,12 +109,15 @@ def prepare(job: Job, method: Method) -> PreparedNoise:
     model, method = job.model, method.on(job.model.traits)
     method.check_fit(job)
     method.prepare(job.prompts)
-    with explain_out_of_memory("preparing the noise", MEMORY_ADVICE), borrowed(model):
+    job.scorers.kept = method.kept
+    with explain_out_of_memory(TASK, MEMORY_ADVICE), borrowed(model), ExitStack() as stack:
         initial = job.initial.to(model.dtype, copy=True)  # a method may work in place
-        with job.meter.measuring():
+        stack.callback(CONSULTED.reset, CONSULTED.set(consulted := set[str]()))
+        if not is_built_in(type(method)):
+            stack.enter_context(running_users_code(job))
+        with job.held, job.meter.measuring():
             result = method.run(job)
-        outcome = result if isinstance(result, Outcome) else Outcome(result)
-        check_outcome(outcome, job, method.id)
+        outcome = checked(result, job, method.id)
         return PreparedNoise(
             latents=outcome.latents.detach().to(model.device, model.dtype, copy=True),
             initial=initial,
@@ -81,6 +127,7 @@ def prepare(job: Job, method: Method) -> PreparedNoise:
             details=outcome.details or [{} for _ in job.seeds],
             cost=job.meter.cost(),
             images=outcome.images or None,
+            optimised=with_relatives([*method.optimised(), *sorted(consulted)]),
         )
 
 
@@ -94,7 +141,7 @@ def finish(job: Job, noise: PreparedNoise, run: float = 0) -> Finished:
         images, run = images or drawn, run or plain.count / count
     is_drawn_here = noise.images is None
     seconds = (noise.cost.seconds + is_drawn_here * watch.seconds) / count
-    return Finished(images, seconds, is_drawn_here + noise.cost.operations / count / run, run)
+    return Finished(images, seconds, noise.runs(run), run)
 
 
 @in_turn

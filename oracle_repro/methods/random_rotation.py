@@ -1,6 +1,9 @@
 """A control that the paper lacks: what chance alone gives."""
 
+import math
+
 import torch
+from pydantic import Field
 
 from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.methods.oracle.method import Oracle
@@ -8,17 +11,27 @@ from oracle_repro.methods.sphere import angle_between, geodesic_step
 
 
 class RandomRotation(Oracle):
-    """Turns each sample exactly as far as Oracle would, in a random direction.
+    """Turns each sample in a random direction: by `angle`, or else exactly as far as Oracle would.
 
     Oracle's path bends, so it ends nearer than N·η. It is run to find that angle.
     """
 
-    id = "random-rotation"
+    id, effort = "random-rotation", None  # type: ignore[assignment]
+
+    angle: float | None = Field(default=None, ge=0, le=math.pi)
+
+    def passes(self, steps: int, branches: int) -> float:
+        return super().passes(steps, branches) if self.angle is None else 0
+
+    def check_fit(self, job: Job) -> None:
+        if self.angle is None:
+            super().check_fit(job)
 
     def run(self, job: Job) -> Outcome:
-        z = job.initial.flatten(1)
-        with job.meter.paused():
-            angles = angle_between(z, self.turn(job).latents.flatten(1).to(z)).tolist()
+        z, angles = job.initial.flatten(1), [self.angle or 0.0] * len(job.initial)
+        if self.angle is None:
+            with job.meter.paused():
+                angles = angle_between(z, self.turn(job).latents.flatten(1).to(z)).tolist()
         directions = job.other_noise(1).flatten(1)
         rows = [geodesic_step(*row) for row in zip(z, directions, angles, strict=True)]
         details = [{"angle": angle} for angle in angles]

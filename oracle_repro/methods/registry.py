@@ -6,6 +6,7 @@ from typing import Any
 from oracle_repro.errors import InputError
 from oracle_repro.methods.base import Method
 from oracle_repro.methods.best_of_n import BestOfN
+from oracle_repro.methods.function import function_method
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.golden_noise.method import GoldenNoise
 from oracle_repro.methods.initno.search import InitNO
@@ -14,7 +15,8 @@ from oracle_repro.methods.random_rotation import RandomRotation
 from oracle_repro.methods.reno import ReNO
 from oracle_repro.methods.stable_noise import StableNoise, StableSelection
 from oracle_repro.models.families import model_for
-from oracle_repro.plugins import as_subclass, resolve
+from oracle_repro.plugins.blame import blaming
+from oracle_repro.plugins.naming import parse_call, resolve
 
 METHODS: dict[str, Any] = {
     "gaussian": Gaussian,
@@ -36,23 +38,30 @@ METHODS: dict[str, Any] = {
 }
 
 
+def find_method(name: Any) -> tuple[type[Method], dict[str, Any]]:
+    """Its class, and the settings that its name or its instance gives."""
+    name, settings = parse_call(name) if isinstance(name, str) else (name, {})
+    found = resolve("method", name, METHODS)
+    if isinstance(found, Method):
+        return type(found), found.given() | settings
+    if not callable(found) or (isinstance(found, type) and not issubclass(found, Method)):
+        raise InputError(f"{name!r} is neither a Method nor a function of a job.")
+    if isabstract(found):
+        raise InputError(f"The method {found.__name__} needs a function run(self, job).")
+    return found if isinstance(found, type) else function_method(found), settings
+
+
 def load_method(name: Any, pipe: Any = None, /, **settings: Any) -> Method:
     """A method with checked settings. It keeps the networks that it loads, for its next call.
 
     Args:
-        name: Such as "initno" or "mine.py:antithetic"; or a `Method`, its class, or a function.
+        name: Such as "initno", "oracle(eta=0.01)" or "mine.py:antithetic"; or a `Method`, its
+            class, or a function.
         pipe: Fills in the defaults that depend on the model, such as a miniature's own scorers.
     """
-    found = resolve("method", name, METHODS)
-    if isinstance(found, Method):
-        found = found.changed
-    elif not callable(found) or (isinstance(found, type) and not issubclass(found, Method)):
-        raise InputError(f"{name!r} is neither a Method nor a function of a job.")
-    elif not isinstance(found, type):
-        found = as_subclass(Method, found, run=staticmethod(found))
-    elif isabstract(found):
-        raise InputError(f"The method {found.__name__} needs a function run(self, job).")
-    method: Method = found(**settings)
+    kind, own = find_method(name)
+    with blaming():
+        method = kind(**own | settings)
     return method.on(model_for(pipe).traits) if pipe else method
 
 

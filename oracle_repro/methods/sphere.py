@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from oracle_repro.errors import InputError, NonFiniteGradientError
+
 Update = Callable[[Tensor, Tensor, float], Tensor]  # (z, gradient, eta) to the next z
 
 
@@ -27,6 +29,11 @@ def angle_between(a: Tensor, b: Tensor) -> Tensor:
     return 2 * torch.atan2(length(u - v), length(u + v))[..., 0]
 
 
+def turns(initial: Tensor, result: Tensor) -> list[float]:
+    """The angle of each sample of a batch, in any shape and precision."""
+    return angle_between(*(z.cpu().double().flatten(1) for z in (initial, result))).tolist()
+
+
 def tangent(z: Tensor, g: Tensor) -> Tensor:
     """Eq. 13: the part of `g` that is orthogonal to `z`."""
     return g - (z * g).sum(dim=-1, keepdim=True) / z.square().sum(dim=-1, keepdim=True) * z
@@ -43,6 +50,23 @@ def geodesic_step(z: Tensor, g: Tensor, eta: float | Tensor) -> Tensor:
     cos, sin = (eta.cos(), eta.sin()) if isinstance(eta, Tensor) else (math.cos(eta), math.sin(eta))
     turned = z * cos + length(z) * direction(g_perp) * sin
     return turned.where(length(g_perp) > 4 * torch.finfo(z.dtype).eps, z)
+
+
+@torch.no_grad()
+def spherical_step(noise: Tensor, towards: Tensor, angle: float | Tensor) -> Tensor:
+    """Turn each sample of a batch by `angle` radians along its sphere, keeping its length (Eq. 14).
+
+    `towards` has the shape of `noise`, and is usually the gradient of what should rise. Only its
+    direction counts. `angle` is one number, or a tensor with one for each sample.
+    """
+    if towards.shape != noise.shape:
+        shapes = tuple(noise.shape), tuple(towards.shape)
+        raise InputError("towards must have the noise's shape {}, not {}.".format(*shapes))
+    if not towards.isfinite().all():  # or the noise would stay as it is, in silence
+        raise NonFiniteGradientError("The direction of a spherical step is NaN or infinite.")
+    z = noise.flatten(1).to(torch.promote_types(noise.dtype, torch.float32))
+    angles = torch.as_tensor(angle).to(z).reshape(-1, 1)
+    return geodesic_step(z, towards.flatten(1).to(z), angles).view(noise.shape)
 
 
 def within_angle(z: Tensor, centre: Tensor, most: float) -> Tensor:

@@ -34,7 +34,7 @@ def instability_gradient(z: Tensor, returned: Tensor) -> Tensor:
 
 
 class RoundTrip(Method):
-    objective = "Stability"
+    traced = "Stability"
 
     round_trip_steps: int | None = Field(default=None, ge=1, le=999)  # as published
     sampling_guidance: float | None = Field(default=None, ge=0, le=1000)  # that of the image

@@ -3,6 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,10 +16,19 @@ from torch import Tensor
 
 from oracle_repro.downloads.fetch import fetch_all
 from oracle_repro.downloads.sources import SOURCES
-from oracle_repro.errors import InputError, PromptWarning, explain_out_of_memory, require, warn
+from oracle_repro.errors import (
+    InputError,
+    PluginError,
+    PromptWarning,
+    explain_out_of_memory,
+    require,
+    warn,
+)
 from oracle_repro.images import as_rgb
 from oracle_repro.metrics.pixels import centre_square, centre_square_pixels, normalise
 from oracle_repro.metrics.random_weights import weights_are_random
+from oracle_repro.plugins.blame import blaming
+from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.precision import through
 from oracle_repro.prompts.prompt import Prompt
 
@@ -26,6 +37,9 @@ Rows = NDArray[np.float64]  # (images, what the metric keeps of each): a raw sco
 BATCH_IMAGES = 16
 BATCH_PIXELS = 16 * 1024**2
 ROUNDING = 1e-3  # by which a pixel may pass 0 or 1
+
+# While a method runs: the names of the metrics that it has called, however it got them.
+CONSULTED: ContextVar[set[str]] = ContextVar("consulted")
 
 
 @dataclass(frozen=True)
@@ -70,13 +84,13 @@ class Metric(ABC):
     """
 
     name: ClassVar[str]  # names its scores in a store; by default, the class's name
-    recipe: ClassVar[str] = ""  # of a plain function: tells it from others of its name
     label: ClassVar[str]
     unit: ClassVar[str] = ""
     version: ClassVar[int] = 1  # of its definition, as a `Score` reports it
     sources: ClassVar[tuple[str, ...]] = ()
     packages: ClassVar[tuple[str, ...]] = ()  # of the `metrics` extra
     per_image: ClassVar[bool] = True
+    per_prompt: ClassVar[bool] = False  # of a metric of the set: the set is one prompt's images
     higher_is_better: ClassVar[bool | None] = True
     miniature: ClassVar[bool] = False
     limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of its raw value
@@ -136,7 +150,8 @@ class Metric(ABC):
 
     def identity(self) -> list[str]:
         """Metrics that give the same here have the same row for each image, and can share it."""
-        return [self.name + self.recipe, str(self.version), *self.networks()]
+        own = "" if is_built_in(type(self)) else f" {id(type(self))}"  # a name may come twice
+        return [self.name + own, str(self.version), *self.networks()]
 
     def prepare(self, prompts: Sequence[Prompt]) -> None:
         """Make sure of the packages and the files, so that a long run does not fail at its end."""
@@ -148,16 +163,17 @@ class Metric(ABC):
         """Load and run every network that scoring these prompts could call."""
         self.measure([image], self.readable(prompts)[:1])
 
+    def forget(self) -> None:  # noqa: B027
+        """Drop what it remembers of earlier calls, so that the next one has its full cost."""
+
     def measure(self, images: Iterable[Image], prompts: Sequence[Prompt]) -> Rows:
         """The row of each image. Only one batch of the images is held at a time."""
         parts, done = [], 0
+        CONSULTED.get(set()).add(self.name)
         for batch in batches(map(as_rgb, images)):
             if done + len(batch) > len(prompts):
                 raise InputError(f"There are more images than the {len(prompts)} prompts.")
-            with torch.no_grad(), explain_out_of_memory(f"scoring {self.name}", "use --device cpu"):
-                rows = self.measure_batch(batch, prompts[done : done + len(batch)])
-            if rows.shape[:1] != (len(batch),):
-                raise InputError(f"{self.name} must give a value for each of {len(batch)} images.")
+            rows = self.checked_batch(batch, prompts[done : done + len(batch)])
             parts.append(rows.reshape(len(batch), -1).cpu().double().numpy())
             done += len(batch)
         if done != len(prompts):
@@ -166,6 +182,24 @@ class Metric(ABC):
             advice = "; use float32" if self.dtype.itemsize < 4 else ""
             raise InputError(f"{self.name} is not finite in {self.dtype}{advice}.")
         return measured
+
+    @torch.no_grad()
+    def checked_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
+        with (
+            nullcontext() if is_built_in(type(self)) else blaming(),
+            explain_out_of_memory(f"scoring {self.name}", "use --device cpu"),
+        ):
+            values = self.measure_batch(images, prompts)
+        try:
+            rows = values if torch.is_tensor(values) else torch.tensor(values, dtype=torch.float64)
+        except (TypeError, ValueError, RuntimeError):
+            raise PluginError(f"{self.name} must give numbers, not {values!r:.80}.") from None
+        if rows.shape[:1] != (len(images),):
+            raise PluginError(
+                f"{self.name} must give a value for each of {len(images)} images, but its result "
+                f"has the shape {tuple(rows.shape)}."
+            )
+        return rows
 
     def score(self, images: Iterable[Image], prompts: Sequence[str | Prompt]) -> Score:
         """Score each image against the prompt at its place."""
@@ -238,6 +272,7 @@ class Reward(Metric):
     def reward(self, pixels: Tensor, texts: list[str]) -> Tensor:
         """Each image's raw score, with a gradient for `pixels`, which run from 0 to 1."""
         check_pixels(pixels, texts)
+        CONSULTED.get(set()).add(self.name)
         inputs = self.preprocess_pixels(pixels).to(self.device)
         return through(lambda x: self.forward(x, texts), inputs, self.dtype).to(pixels)
 

@@ -35,6 +35,9 @@ class Cosine(Reward):
     def _last_texts(self) -> dict[tuple[str, ...], Tensor]:
         return {}
 
+    def forget(self) -> None:
+        self._last_texts.clear()
+
     def forward(self, inputs: Tensor, texts: list[str]) -> Tensor:
         # An optimiser asks about the same texts again and again.
         if (key := tuple(texts)) not in self._last_texts:

@@ -16,6 +16,7 @@ from oracle_repro.metrics.dinov2 import (
     VendiDinov2Small,
 )
 from oracle_repro.metrics.fid import Fid
+from oracle_repro.metrics.function import function_metric
 from oracle_repro.metrics.geneval_score import GenEval, GenEvalDetr
 from oracle_repro.metrics.hps import Hps, Hps21
 from oracle_repro.metrics.image_reward import ImageReward
@@ -24,7 +25,7 @@ from oracle_repro.metrics.pickscore import PickScore
 from oracle_repro.metrics.saturation import Saturation
 from oracle_repro.metrics.siglip import Siglip
 from oracle_repro.metrics.vendi import Vendi
-from oracle_repro.plugins import as_subclass, resolve
+from oracle_repro.plugins.naming import resolve
 
 _CLASSES: tuple[type[Metric], ...] = (
     *(Hps, Hps21, ImageReward, PickScore, Aesthetics, ClipScore, ClipH),
@@ -49,13 +50,7 @@ def metric_class(name: Any) -> type[Metric]:
         return found
     if isinstance(found, type) or not callable(found):
         raise InputError(f"{name!r} is neither a whole Metric's class nor a function.")
-
-    def measure_batch(self: Metric, images: Any, prompts: Any) -> torch.Tensor:
-        values = found(images, [prompt.text for prompt in prompts])
-        return torch.as_tensor(values, dtype=None if torch.is_tensor(values) else torch.float64)
-
-    kind: type[Metric] = as_subclass(Metric, found, measure_batch=measure_batch)
-    return kind
+    return function_metric(found)
 
 
 def load_metric(

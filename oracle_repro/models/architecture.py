@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 from torch import nn
 
 from oracle_repro.devices import weight_bytes
-from oracle_repro.models.catalogue import MODELS, find_model
+from oracle_repro.models.catalogue import MODELS, Listing, find_model
 from oracle_repro.models.families import family_of
 from oracle_repro.models.files import INDEX, explain_damage, find_index
 
@@ -66,10 +66,12 @@ def config_file(part: str) -> str:
 
 
 class Architecture:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str | Listing) -> None:
         model = find_model(name)
         self.source, self.revision = model.source, model.revision
-        self.shipped = shipped_files(name) if name in MODELS and model.revision else {}
+        pinned = {(each.source, each.revision): n for n, each in MODELS.items() if each.revision}
+        known = pinned.get((model.source, model.revision or ""))
+        self.shipped = shipped_files(known) if known else {}
         with explain_damage(self.source):
             index = self.shipped.get(INDEX) or read_object(
                 find_index(self.source, {"revision": self.revision})

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, ClassVar
@@ -172,20 +172,27 @@ class Model(ABC):
         """The branches as one batch, as the denoiser takes it."""
         return {key: torch.cat([t[key] for t in texts]).to(self.dtype) for key in texts[0]}
 
-    def predictor(self, prompts: list[str], sampling: Sampling, guidance_scale: float) -> Predict:
-        """The network's guided output for these prompts, in the precision of the latent."""
-        texts = self.encode(prompts, sampling.negatives(len(prompts)), self.guides(guidance_scale))
+    def branch_predictor(
+        self, prompts: list[str], sampling: Sampling, guided: bool
+    ) -> Callable[[Tensor, float], tuple[Tensor, ...]]:
+        """The network's output for each text that `encode` gives, in the latent's precision."""
+        with torch.no_grad():
+            texts = self.encode(prompts, sampling.negatives(len(prompts)), guided)
         text = self.join(texts)
-        sampling = sampling.model_copy(update={"guidance_scale": guidance_scale})
 
-        def predict(x: Tensor, timestep: float) -> Tensor:
+        def predict(x: Tensor, timestep: float) -> tuple[Tensor, ...]:
             time = torch.tensor(timestep, dtype=torch.float32, device=x.device)
             network = partial(self.denoise, timestep=time, text=text, sampling=sampling)
             output = through(network, torch.cat([x] * len(texts)), self.dtype)
-            outputs = output.to(x).chunk(len(texts))
-            return outputs[0].lerp(outputs[1], guidance_scale) if outputs[1:] else outputs[0]
+            return output.to(x).chunk(len(texts))
 
         return predict
+
+    def predictor(self, prompts: list[str], sampling: Sampling, guidance_scale: float) -> Predict:
+        """The network's guided output for these prompts."""
+        sampling = sampling.model_copy(update={"guidance_scale": guidance_scale})
+        outputs = self.branch_predictor(prompts, sampling, self.guides(guidance_scale))
+        return lambda x, timestep: guide(outputs(x, timestep), guidance_scale)
 
     def decode(self, clean: Tensor, sampling: Sampling) -> Tensor:
         """Pixels from 0 to 1, as (batch, 3, height, width)."""
@@ -198,6 +205,11 @@ class Model(ABC):
         latents = clean * spread / config.scaling_factor + mean
         decoded: Tensor = through(lambda x: vae.decode(x).sample, latents, vae.dtype)
         return (decoded.to(clean) / 2 + 0.5).clamp(0, 1)
+
+
+def guide(outputs: Sequence[Tensor], scale: float) -> Tensor:
+    """Classifier-free guidance, if there are two branches."""
+    return outputs[0].lerp(outputs[1], scale) if outputs[1:] else outputs[0]
 
 
 def branches(encoded: Sequence[Tensor | None]) -> list[Conditioning]:

@@ -1,17 +1,16 @@
 """The models that have a name here."""
 
 import hashlib
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oracle_repro.downloads.fetch import own_copy, sha256
-from oracle_repro.errors import InputError
 from oracle_repro.miniature import WEIGHTS
+from oracle_repro.models.base import Model
 from oracle_repro.models.sd3 import MEDIUM
 from oracle_repro.models.sdxl import BASE, TURBO
+from oracle_repro.models.state import Lent
 from oracle_repro.models.traits import Traits
-from oracle_repro.plugins import resolve
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,10 @@ class Listing:
     megabytes: int = 0
     pass_seconds: float = 0
     sample_bytes: int = 16_000  # in the store: the latent, and the PNG at two bytes a pixel
+    # `describe` fills these in.
+    family: type[Model] | None = None
+    identity: str | None = None  # what names its results in a store
+    lent: Lent | None = None  # a pipeline that is loaded already
 
 
 def miniature(name: str, original: Traits, pass_seconds: float) -> Listing:
@@ -65,29 +68,30 @@ MODELS = {
 }
 
 
+def hash_of_files(folder: Path) -> str:
+    # A clone also has the model as single files at its top, which are large and never read.
+    paths = (path for form in ("*.json", "[!.]*/[!.]*") for path in folder.glob(form))
+    files = sorted(p for p in paths if p.suffix in (".json", ".safetensors", ".bin", ".txt"))
+    return hashlib.sha256(" ".join(map(sha256, files)).encode()).hexdigest()
+
+
 def model_identity(name: str) -> str:
     """A named model's pinned revision, or else the hash of the files that it is loaded from."""
     model = find_model(name)
     if model.revision:
         return f"{model.source}@{model.revision}"
-    # A clone also has the model as single files at its top, which are large and never read.
-    paths = (path for form in ("*.json", "[!.]*/[!.]*") for path in Path(model.source).glob(form))
-    files = sorted(p for p in paths if p.suffix in (".json", ".safetensors", ".bin", ".txt"))
-    return f"{name} (SHA-256 {hashlib.sha256(' '.join(map(sha256, files)).encode()).hexdigest()})"
+    return f"{name} (SHA-256 {hash_of_files(Path(model.source))})"
 
 
-def find_model(name: str) -> Listing:
-    """A named model, by its name or its source, or a user's own listing as `file.py:name`.
-    Anything else is a hub id or a folder.
+def find_model(name: str | Listing) -> Listing:
+    """A named model, by its name or its source. Any other text is a hub id or a folder.
 
     The user's own copy of a named model comes before the hub's.
     """
+    if isinstance(name, Listing):
+        return name
     if name in MODELS and MODELS[name].revision and (copy := own_copy(name, "")):
         return replace(MODELS[name], source=str(copy), revision=None)
-    if re.fullmatch(r".+\.py:\w+|[\w.]{2,}:\w+", name) and not Path(name).exists():
-        if not isinstance(listing := resolve("model", name, {}), Listing):
-            raise InputError(f"The model {name} must be a Listing.")
-        return listing
     by_source = {model.source: model for model in MODELS.values()}
     return (by_source | MODELS).get(
         name, Listing(str(Path(name).expanduser()) if name.startswith("~/") else name)

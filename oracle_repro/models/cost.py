@@ -112,8 +112,13 @@ class Meter(Stopwatch):
         # Another thread may be sampling. One with gradients is CUDA's, which repeats our own pass.
         if not (is_thread(self.thread) or x.requires_grad):
             return
-        self.count(network, samples := len(x))
+        self.count(network, len(x))
+        self.count_backward(network, x)
+
+    def count_backward(self, network: str, x: Any) -> None:
+        """If a gradient comes to reach `x`."""
         if x.requires_grad:
+            samples = len(x)
             x.register_hook(lambda _: self.count(f"{network} backward", samples))
 
     @contextmanager

@@ -95,11 +95,16 @@ def is_whole(part: Path, variant: str | None) -> bool:
         return has("scheduler_config.json")
     if part.name.startswith("tokenizer"):
         return any(has("tokenizer_config.json", *files) for files in VOCABULARIES)
-    stem = "model" if part.name.startswith("text_encoder") else "diffusion_pytorch_model"
+    if part.name == "feature_extractor":
+        return has("preprocessor_config.json")
     mark = f".{variant}" if variant else ""
-    if has(shards := f"{stem}.safetensors.index{mark}.json"):
-        return has("config.json", *json.loads((part / shards).read_bytes())["weight_map"].values())
-    return has("config.json", f"{stem}{mark}.safetensors")
+    for stem in ("model", "diffusion_pytorch_model"):  # of transformers, and of diffusers
+        if has(shards := f"{stem}.safetensors.index{mark}.json"):
+            files = json.loads((part / shards).read_bytes())["weight_map"].values()
+            return has("config.json", *files)
+        if has("config.json", f"{stem}{mark}.safetensors"):
+            return True
+    return False
 
 
 def components(index: Path) -> list[Path]:
@@ -132,20 +137,20 @@ def check_copy(folder: Path) -> None:
                 raise ValueError(f"files are missing from its {part.name} folder")
 
 
-def folder_of(name: str, dtype: str) -> Path | None:
+def folder_of(name: str | Listing, dtype: str) -> Path | None:
     """Where a named model would be loaded from, or None if it must be downloaded first."""
     listing = find_model(name)
     return local_folder(listing, pick_variant(listing, DTYPES[dtype]))
 
 
-def reach_pipeline(name: str) -> None:
+def reach_pipeline(name: str | Listing) -> None:
     """Ask whether the hub would serve a named model, and download nothing."""
     listing = find_model(name)
     with explain_absence(listing.source):
         ask_hub(listing.source, INDEX, listing.revision)
 
 
-def download_pipeline(name: str, dtype: str) -> None:
+def download_pipeline(name: str | Listing, dtype: str) -> None:
     """Get the files that `load_pipeline` will read, without loading them."""
     if folder := folder_of(name, dtype):
         check_copy(folder)

@@ -37,7 +37,7 @@ def check_tokenizers(pipe: Any) -> None:
 
 
 def load_pipeline(
-    name: str | os.PathLike[str],
+    name: str | os.PathLike[str] | Listing,
     *,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
@@ -56,9 +56,11 @@ def load_pipeline(
         checkpointing: Recompute activations in a backward pass, for the same reason.
         options: Passed on to `from_pretrained`, such as `text_encoder_3=None`.
     """
-    if not isinstance(name, str | os.PathLike):
+    if not isinstance(name, str | os.PathLike | Listing):
         raise InputError(f"The model must be a name, a hub id or a folder, not {name!r}.")
-    listing = find_model(name if isinstance(name, str) else str(Path(name).absolute()))
+    listing = find_model(str(Path(name).absolute()) if isinstance(name, os.PathLike) else name)
+    if listing.lent:
+        return listing.lent.load()
     device = pick_device(device)
     dtype = check_dtype(options.pop("torch_dtype", dtype))  # diffusers takes either name
     options = {"revision": listing.revision} | options
@@ -69,7 +71,7 @@ def load_pipeline(
     with (
         torch.inference_mode(False),
         explain_damage(listing.source),
-        explain_out_of_memory(f"loading {name}", advice),
+        explain_out_of_memory(f"loading {listing.source}", advice),
     ):
         # The index alone tells an unsupported model, before gigabytes are downloaded.
         index = json.loads(find_index(listing.source, options).read_bytes())

@@ -36,7 +36,7 @@ def sample_images(
         undo.callback(nn.Module.to, pipe.vae, pipe.vae.dtype)
         model.view.scheduler = copy.deepcopy(pipe.scheduler)  # a call moves it on
         gaussian, generators = draw_noise(seeds, shape)
-        start = (gaussian if latents is None else latents).to(model.device, model.dtype)
+        start = (gaussian if latents is None else latents.detach()).to(model.device, model.dtype)
         pixels = model.view(
             prompts, latents=start, generator=generators, output_type="np", **sampling
         ).images

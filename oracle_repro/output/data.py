@@ -60,10 +60,14 @@ def result_json(result: TableResult) -> dict[str, Any]:
 
 
 def forecast_json(plan: TablePlan, forecast: Forecast) -> dict[str, Any]:
-    return about(plan) | {
+    return about(plan) | forecast_data(forecast)
+
+
+def forecast_data(forecast: Forecast) -> dict[str, Any]:
+    return {
         "rows": [asdict(row) for row in forecast.rows],
         "downloads": forecast.downloads,
-        "damaged": sorted(map(str, plan.store.damaged)),
+        "damaged": sorted(map(str, forecast.plan.store.damaged)),
         "estimated_seconds": forecast.seconds,
         "answer_seconds": forecast.answer_seconds,
         "store_bytes": forecast.store_bytes,

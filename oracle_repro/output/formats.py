@@ -1,7 +1,8 @@
-"""A page in the terminal or in Markdown. Whatever a text holds, it stays text."""
+"""A page in the terminal, in a notebook or in Markdown. Whatever a text holds, it stays text."""
 
 import re
 from collections.abc import Iterator
+from html import escape as escape_html
 from typing import Any
 
 from rich import box
@@ -12,6 +13,7 @@ from rich.text import Text
 from oracle_repro.output.pages import Grid, Page
 
 HEADING = "§"  # alone on a line, it can only be a heading's place
+LEFT = ' style="text-align: left"'
 
 
 def visible(text: str) -> str:
@@ -46,6 +48,31 @@ def print_page(page: Page, console: Console) -> None:
         console.print(Text(gap + visible(part.title), style="bold"))
         for grid in part.in_parts(console.width):
             console.print(*terminal_lines(grid, console), "", sep="\n")
+
+
+def html(page: Page) -> str:
+    """For a notebook, which would typeset what lies between two dollar signs."""
+
+    def tag(name: str, text: str, more: str = "") -> str:
+        return f"<{name}{more}>{escape_html(visible(text))}</{name}>"
+
+    def line(name: str, row: list[str], grid: Grid) -> str:
+        if not row[1:]:
+            return f"<tr>{tag('th', row[0], f' colspan={len(grid.header)}{LEFT}')}</tr>"
+        cells = (tag(name, text, LEFT * (i < grid.labels)) for i, text in enumerate(row))
+        return f"<tr>{''.join(cells)}</tr>"
+
+    parts: list[str] = []
+    for part in page:
+        if isinstance(part, str):
+            parts.append(tag("div" if parts else "h4", part))
+        else:
+            head = (
+                f"{tag('caption', part.title, LEFT)}<thead>{line('th', part.header, part)}</thead>"
+            )
+            body = "".join(line("td", row, part) for row in part.rows)
+            parts.append(f"<table>{head}<tbody>{body}</tbody></table>")
+    return '<div class="tex2jax_ignore mathjax_ignore">{}</div>'.format("\n".join(parts))
 
 
 def markdown(page: Page) -> str:

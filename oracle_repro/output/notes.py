@@ -127,7 +127,11 @@ def mishaps(result: TableResult) -> Iterator[str]:
         yield "A level has all of its own row's samples, so a gain can differ from two levels' gap."
         yield from (f"Failed: {loss}" for loss in losses[:10])
         yield from ["--json names the others."] * bool(losses[10:])
-    labels = {name: row.label for name, row in result.plan.own.rows.items()}
+    yield from mishaps_of_rows(result)
+
+
+def mishaps_of_rows(result: Result) -> Iterator[str]:
+    labels = {name: row.label for name, row in result.plan.experiment.rows.items()}
     for arm, spent in zip(result.arms, result.expenses, strict=True):
         counts = {
             "kept their initial noise unchanged": 0 if arm.method.chooses else spent.unmoved,

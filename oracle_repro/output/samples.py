@@ -1,26 +1,24 @@
-"""Every image of a table, with all that is recorded of it and the command that draws it again."""
+"""Every image, with all that is recorded of it. A table adds the command that draws it again."""
 
 import json
 import shlex
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
-from oracle_repro.engine.experiment import NORM, SECONDS
-from oracle_repro.engine.gathering import scored_samples
+from oracle_repro.engine.experiment import ANGLE, NORM, SECONDS
+from oracle_repro.engine.gathering import angle_of, scored_samples
 from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.store.scores import Scored
-from oracle_repro.models.traits import MINIATURE_NOTE
 from oracle_repro.output.data import Records, records_grid
 from oracle_repro.output.pages import Page
-from oracle_repro.output.wording import heading
-from oracle_repro.paper.definitions import MINI
 from oracle_repro.paper.results import TableResult
-from oracle_repro.paper.selection import TablePlan
 
 RECORDED = ("moved", NORM, SECONDS, "total_seconds", "runs", "recomputed", "peak_bytes")
 # These are too long for a page, and are in JSON and CSV.
 LONG = ["image", "settings", "command", "peak_bytes", "recomputed", "total_seconds", "batch_size"]
 SETUP = ["num_inference_steps", "guidance_scale", "dtype", "id", "group"]
+PLACE = ["method", "model", "prompts", "label", "budget", "sweep", "control"]
 
 
 def values_of(arm: Arm, scores: dict[str, Scored]) -> dict[str, float]:
@@ -43,29 +41,35 @@ def command(arm: Arm, record: dict[str, Any]) -> str:
     return shlex.join(map(str, [*words, "--seed", record["seed"], "--", record["prompt"]]))
 
 
-def sample_records(result: TableResult) -> Iterator[dict[str, Any]]:
-    for arm in result.arms:
-        names = {"model": arm.model, "prompts": arm.prompt_set, "method": arm.row}
-        settings = json.dumps(arm.method.settings())
-        for _, (prompt, seed, _), stored, scores in scored_samples(arm):
-            origin, details = stored.record["provenance"], stored.record["details"]
-            record = names | {"prompt": prompt.text, "seed": seed} | values_of(arm, scores)
-            record |= {"image": str(stored.path)} | {name: stored.record[name] for name in RECORDED}
-            record |= {
-                k: v for k, v in details.items() if k not in record and not isinstance(v, list)
-            }
-            record |= {"id": prompt.id, "group": prompt.group} | dict(arm.setup)
-            record |= {"dtype": origin["dtype"], "batch_size": int(origin["batch_size"])}
-            yield record | {"settings": settings, "command": command(arm, record)}
+def sample_records(arm: Arm) -> Iterator[dict[str, Any]]:
+    names = {"model": arm.model, "prompts": arm.prompt_set, "method": arm.row}
+    settings = json.dumps(arm.method.settings())
+    for _, (prompt, seed, _), stored, scores in scored_samples(arm):
+        origin, details = stored.record["provenance"], stored.record["details"]
+        record = names | {"prompt": prompt.text, "seed": seed} | values_of(arm, scores)
+        record |= {"image": str(stored.path)} | {name: stored.record[name] for name in RECORDED}
+        record |= {ANGLE: angle_of(stored)} if arm.plan.experiment.shows_angle else {}
+        record |= {k: v for k, v in details.items() if k not in record and not isinstance(v, list)}
+        record |= {"id": prompt.id, "group": prompt.group} | arm.setup.given()
+        record |= {"dtype": origin["dtype"], "batch_size": int(origin["batch_size"])}
+        yield record | {"settings": settings}
 
 
-def samples_page(plan: TablePlan, records: Records) -> Page:
-    note = [MINIATURE_NOTE] if plan.scale == MINI else []
-    page: Page = [heading(plan)]
-    for where in dict.fromkeys((r["method"], r["model"], r["prompts"]) for r in records):
-        own = [r for r in records if (r["method"], r["model"], r["prompts"]) == where]
-        hidden = [*LONG, *SETUP, "method", "model", "prompts"]
-        page.append(
-            records_grid("Samples of {} on {} and {}".format(*where), own, hidden, labels=2)
-        )
-    return [*page, "JSON and CSV add each image's path, settings and `generate` command.", *note]
+def table_samples(result: TableResult) -> Records:
+    pairs = ((arm, record) for arm in result.arms for record in sample_records(arm))
+    return [record | {"command": command(arm, record)} for arm, record in pairs]
+
+
+def samples_page(heading: str, records: Records, note: str | None) -> Page:
+    def place(record: dict[str, Any]) -> tuple[str, str, str]:
+        return record.get("label", record["method"]), record["model"], record["prompts"]
+
+    page: Page = [heading]
+    for where, own in groupby(records, key=place):
+        title = "Samples of {} on {} and {}".format(*where)
+        page.append(records_grid(title, list(own), [*LONG, *SETUP, *PLACE], labels=2))
+    return [
+        *page,
+        "JSON and CSV add each image's path, its settings and more.",
+        *filter(None, [note]),
+    ]

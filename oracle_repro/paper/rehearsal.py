@@ -6,31 +6,24 @@ from functools import partial
 import torch
 
 from oracle_repro.devices import free_bytes, size
-from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.engine.check.checklist import Checklist
 from oracle_repro.engine.check.run import check_plan
 from oracle_repro.engine.check.supplies import fetch_plan, prompts_or_blanks
 from oracle_repro.engine.check.trials import Scope
-from oracle_repro.engine.forecast import Forecast, blanks, forecast
+from oracle_repro.engine.forecast import Forecast, PromptsAhead, forecast
 from oracle_repro.engine.provenance import environment
 from oracle_repro.engine.survey import find_gaps
 from oracle_repro.errors import InputError
 from oracle_repro.models.catalogue import MODELS, find_model
 from oracle_repro.paper.definitions import Table
 from oracle_repro.paper.selection import Options, TablePlan, plan_table, select, table_device
-from oracle_repro.prompts.registry import PROMPT_SETS
 
 CPU = torch.device("cpu")
 
 
 def dry_run(table: Table, scale: str, options: Options) -> tuple[TablePlan, Forecast]:
-    names = select(table, scale, options).prompts
-    absent = [name for name in names if name in PROMPT_SETS and not PROMPT_SETS[name].is_here()]
-    sets = {name: blanks(name) if name in absent else options.read(name) for name in names}
-    plan = plan_table(table, scale, options, CPU, sets.__getitem__)
-    ahead = forecast(plan, find_gaps(plan))
-    files = {(source := PROMPT_SETS[name].source): SOURCES[source].megabytes for name in absent}
-    return plan, replace(ahead, downloads=files | ahead.downloads)
+    plan = plan_table(table, scale, options, CPU, prompts := PromptsAhead(options.read))
+    return plan, prompts.added_to(forecast(plan, find_gaps(plan)))
 
 
 def fetch_table(table: Table, scale: str, options: Options, checklist: Checklist) -> None:

@@ -6,7 +6,7 @@ from accelerate import cpu_offload
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, HeunDiscreteScheduler
 
 from oracle_repro import UnsupportedPipelineError, oracle_noise
-from oracle_repro.methods.oracle.attention import taps_for
+from oracle_repro.methods.oracle.maps import taps_for
 from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.models.families import model_for
 from oracle_repro.models.inputs import plan_sampling

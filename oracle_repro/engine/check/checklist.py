@@ -23,8 +23,9 @@ class Part:
 class Checklist:
     """Each part is said as soon as it is known, and a failure stops none of the others."""
 
-    def __init__(self, say: Say) -> None:
-        self.say = say
+    def __init__(self, say: Say, passable: tuple[type[Exception], ...] = ()) -> None:
+        """A part that fails with a `passable` error is no problem, as the run can do without it."""
+        self.say, self.passable = say, passable
         self.parts: list[Part] = []
 
     def add(self, name: str, status: str, detail: str) -> None:
@@ -36,7 +37,11 @@ class Checklist:
         try:
             detail = work()
         except Exception as error:
-            self.add(name, FAILED, reason_for(error))
+            self.add(
+                name, SKIPPED if isinstance(error, self.passable) else FAILED, reason_for(error)
+            )
+            for line in (getattr(error, "traceback", None) or "").splitlines():
+                self.say(line)
             return False
         if detail is not None:
             self.add(name, OK, detail)

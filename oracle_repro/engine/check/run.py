@@ -26,8 +26,11 @@ def rough_time(seconds: float) -> str:
 
 
 def in_words(ahead: Forecast) -> str:
+    is_staged = ahead.plan.experiment.focus is not None
     first = f", with {ahead.plan.first_rows} after {rough_time(ahead.answer_seconds)}"
-    return f"about {rough_time(ahead.seconds)}" + first * (ahead.answer_seconds < ahead.seconds)
+    return f"about {rough_time(ahead.seconds)}" + first * (
+        is_staged and ahead.answer_seconds < ahead.seconds
+    )
 
 
 def check_packages(all_gaps: list[Gaps]) -> None:
@@ -41,7 +44,8 @@ def check_plan(plan: Plan, checklist: Checklist, scope: Scope, has_device: bool)
     gaps, say, store = find_gaps(plan), checklist.say, plan.store
     ahead, tried = forecast(plan, gaps), whole_gaps(plan) if scope.everything else gaps
     download = size(1e6 * sum(ahead.downloads.values()))
-    say(f"By a rough count of network passes, the run takes {ahead.machine} {in_words(ahead)}.")
+    if not ahead.untimed:
+        say(f"By a rough count of network passes, the run takes {ahead.machine} {in_words(ahead)}.")
     say(f"It downloads {download}, and adds about {size(ahead.store_bytes)} to the store.")
 
     checklist.attempt("packages", partial(check_packages, tried))

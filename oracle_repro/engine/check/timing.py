@@ -83,19 +83,23 @@ def try_batch(shop: Workshop, arm: Arm, batch: list[Sample], known: Encodings) -
     with drawing.watching():
         images = shop.job(quick, batch).images(noise.latents)
 
-    pixels = (model.default_side / job.sampling.height) ** 2
+    height, width = (side or model.default_side for side in (arm.setup.height, arm.setup.width))
+    pixels = height * width / (job.sampling.height * job.sampling.width)
     more_passes = passes(arm)[0] / cut if (cut := passes(brief)[0]) else 1
     more_steps = job.sampling.num_inference_steps / steps
     noise_work = more_passes * (noise.cost.seconds - making.encoding)
     noise_work += measuring.seconds - measuring.encoding
     image_work = drawing.seconds - drawing.encoding + (more_steps - 1) * drawing.denoising
     noise_seconds = making.text + measuring.text + pixels * noise_work
-    image_seconds = 0 if noise.images else drawing.text + pixels * image_work
+    image_seconds = drawing.text + pixels * image_work
+    seconds = noise_seconds + (0 if noise.images else image_seconds)
+    if runs := arm.plan.experiment.rows[arm.row].unfitted:
+        seconds = runs * image_seconds
     return Trial(
         images,
         unmoved=noise.moved.count(False),
         recomputed=noise.cost.recomputed,
         seconds=sum(phase.seconds for phase in phases),
         peak_bytes=max(noise.cost.peak_bytes, *(phase.peak_bytes for phase in phases)),
-        sample_seconds=(noise_seconds + image_seconds) / len(batch),
+        sample_seconds=seconds / len(batch),
     )

@@ -68,15 +68,17 @@ class Trials:
         self.reduced = False  # some images were smaller than the model's own
 
     def load(self, arm: Arm) -> Any:
+        if arm.listing.lent:
+            return arm.listing.lent.load()
         device, dtype, random = self.plan.device, DTYPES[arm.setup.dtype], weights_are_random()
         share_layers = random and device.type == "cpu"
         if share_layers and not self.scope.keeps_dtype:
             dtype = torch.float32  # most CPUs only imitate half precision, and very slowly
-        source = arm.model if random else str(folder_of(arm.model, arm.setup.dtype))
-        architecture = Architecture(source)
+        folder = None if random else folder_of(arm.listing, arm.setup.dtype)
+        architecture = Architecture(str(folder) if folder else arm.listing)
         check_room(device, sum(architecture.weight_bytes(dtype, share_layers).values()))
         if not random:
-            return load_pipeline(arm.model, device=device, dtype=dtype)
+            return load_pipeline(arm.listing, device=device, dtype=dtype)
         pipe = architecture.with_random_weights(dtype, device, share_layers)
         # The stand-in spells words out, which would make every prompt several times as long.
         if pipe.text_encoder.config.vocab_size >= CLIP_WORDS and find_spec("open_clip"):
@@ -92,9 +94,12 @@ class Trials:
     def try_row(self, shop: Workshop, arm: Arm, known: Encodings) -> str:
         model = model_for(shop.pipe)
         own, on_cpu = model.default_side, self.plan.device.type == "cpu"
-        shop.side = self.scope.side or (min(own, CPU_SIDE) if on_cpu else own)
+        height, width = arm.setup.height or own, arm.setup.width or own
+        shop.side = self.scope.side or (
+            CPU_SIDE if on_cpu and max(height, width) > CPU_SIDE else None
+        )
         if arm.method.refusal(shop.job(arm, arm.batches()[0])):  # NPNet knows only one size
-            shop.side = own
+            shop.side = None
 
         def work(batch: list[Sample]) -> Trial:
             if not on_cpu:
@@ -108,12 +113,12 @@ class Trials:
             return trial
 
         trial = self.rows[arm.model, arm.row] = first_to_work(work, arm)
-        self.reduced |= shop.side != own
+        self.reduced |= (drawn := trial.images[0].size) != (width, height)
         notes = ["recomputed activations"] * trial.recomputed
         if trial.unmoved and not arm.method.chooses:
             notes.append(f"{trial.unmoved} of {len(trial.images)} noises did not move")
         spent = f"{trial.seconds:.1f} s, {size(trial.peak_bytes)} at peak"
-        return "; ".join([f"drawn at {shop.side}×{shop.side}", spent, *notes])
+        return "; ".join(["drawn at {}×{}".format(*drawn), spent, *notes])
 
     def try_model(self, arms: list[Arm], absent: Collection[str]) -> None:
         model = arms[0].model

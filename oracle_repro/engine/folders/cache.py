@@ -7,18 +7,19 @@ from oracle_repro.downloads.fetch import cache_folder
 from oracle_repro.engine.store.files import Files, Record, key_of
 from oracle_repro.engine.store.scores import Logs, Scored, subject_of
 from oracle_repro.errors import StoreError, warn
-from oracle_repro.fingerprint import ONCE, fingerprint
+from oracle_repro.fingerprint import fingerprint, once
 from oracle_repro.metrics.base import Metric, Rows
+from oracle_repro.plugins.ownership import is_built_in
 
 
 class Cache:
     """Of one metric. Each folder has its own logs, so that a call reads only what it may need."""
 
     def __init__(self, metric: Metric, folders: Sequence[Path]) -> None:
-        self.code = fingerprint(type(metric), sources=metric.sources)
+        self.is_kept = is_built_in(type(metric))  # a user's own code may have changed
+        self.code = fingerprint(metric.sources) if self.is_kept else once()
         self.fields: Record = {"identity": metric.identity(), "dtype": str(metric.dtype)}
         self.fields |= {"device": metric.device.type}
-        self.is_kept = not self.code.startswith(ONCE)  # a user's own code may have changed
         files, own = Files(cache_folder() / "scores"), key_of([self.fields, self.code])[:16]
         self.logs = {
             folder: Logs(files, files.root / key_of(str(folder.resolve()))[:16] / own)

@@ -4,12 +4,14 @@ docs/store.md describes the format.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from oracle_repro.engine.store.files import Files, Record, key_of
 from oracle_repro.engine.store.format1 import Format1
 from oracle_repro.engine.store.samples import Stored, read_record
 from oracle_repro.engine.store.shelf import Shelf
+from oracle_repro.fingerprint import once
 
 DEFAULT_STORE = Path("outputs/store")
 
@@ -19,6 +21,11 @@ class Store(Files):
         super().__init__(root)
         self.former = Format1(self)
         self.shelves: dict[tuple[str, str], Shelf] = {}
+
+    @cached_property
+    def once(self) -> str:
+        """The fingerprint of a user's own code, for as long as this store is open."""
+        return once()
 
     def shelf(self, fields: Record, settings: Record, code: str) -> Shelf:
         """`fields` are all that a row's samples depend on, but for their prompts and seeds."""

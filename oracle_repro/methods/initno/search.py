@@ -42,7 +42,7 @@ def shrink_to_limit(mean: Tensor, log_variance: Tensor, limit: float) -> None:
 
 
 class InitNO(Method):
-    id, objective, effort = "initno", "Loss (lower is better)", "final_iterations"
+    id, traced, effort = "initno", "Loss (lower is better)", "final_iterations"
     requires, differentiates = ("text", "layers"), True
 
     subjects: Subjects = None

@@ -1,55 +1,27 @@
-"""Eq. 11 and 12 on a pipeline: which layers are tapped, and the objective of unit noise."""
+"""The objective of unit noise on a pipeline: Eq. 12, the balanced one, or a user's own."""
 
-from collections.abc import Iterator
-from copy import copy
-from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from oracle_repro.errors import UnsupportedPipelineError
+from oracle_repro.errors import PluginError
 from oracle_repro.methods.job import Job
-from oracle_repro.methods.oracle.objective import (
-    attend,
-    guided_factors,
-    total_attention,
-    weakest_subject,
-)
-from oracle_repro.methods.oracle.settings import Reading, Settings
+from oracle_repro.methods.oracle.maps import AttentionReader, taps_for, three_layers
+from oracle_repro.methods.oracle.objective import attend, total_attention, weakest_subject
+from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.methods.oracle.weighting import weigh_tokens
 from oracle_repro.methods.subjects import find_subjects
-from oracle_repro.models.base import Conditioning, Model
-from oracle_repro.models.compiling import call_compiled, refuse_uncompilable
-from oracle_repro.models.taps import Layer, Tap, TapReader, refuse_fused
-from oracle_repro.precision import through
+from oracle_repro.plugins.blame import blaming
+from oracle_repro.plugins.ownership import name_of
 
 
-def three_layers(layers: list[Layer], up_block: int) -> list[Layer]:
-    """§5.1's shallow, middle and deep layer. SDXL's first down block has none, so is skipped."""
-    if layers and not layers[0].block:
-        return [layers[0], layers[(len(layers) - 1) // 2], layers[-1]]
-    blocks = ("down", "mid", f"up {up_block}")
-    found = [next((x for x in layers if x.block.startswith(name)), None) for name in blocks]
-    if not all(found):
-        raise UnsupportedPipelineError(
-            "This UNet lacks cross-attention in its down blocks, its middle block or "
-            f"up block {up_block}."
-        )
-    return [layer for layer in found if layer]
+class Attention(NamedTuple):
+    """What a user's objective gets. It returns one value for each sample, which the loop raises."""
 
-
-def taps_for(model: Model, reading: Reading) -> list[Tap]:
-    def tap_of(layer: Layer) -> Tap:
-        layer = layer if reading.normalised_logits else layer.unnormalised or layer
-        tap = layer.to_text
-        if layer.is_joint and reading.joint_softmax:
-            return replace(tap, keys=layer.to_image.keys + tap.keys)
-        if not (layer.is_joint or reading.split_heads):
-            return replace(tap, heads=1, scale=tap.scale / tap.heads**0.5)
-        return tap
-
-    return [tap_of(layer) for layer in three_layers(model.layers(), reading.up_block)]
+    maps: list[Tensor]  # Eq. 11 at three layers, each (batch, heads, height, width, text positions)
+    token_weights: Tensor  # Eq. 5, as (batch, text positions)
+    subjects: list[list[int]]  # the text positions of each prompt's subjects
 
 
 def columns_for(token_weights: Tensor, subjects: list[list[int]]) -> Tensor:
@@ -65,86 +37,40 @@ def columns_for(token_weights: Tensor, subjects: list[list[int]]) -> Tensor:
     return torch.cat([token_weights[..., None], marks], dim=2)
 
 
-def encode_branches(job: Job, settings: Settings) -> tuple[list[Conditioning], float]:
-    """The text of each branch of Eq. 11, the unconditional one first, and its s."""
-    model, prompts, sampling = job.model, job.texts, job.sampling
-    guided = settings.cfg_aware and model.guides(sampling.guidance_scale)
-    negatives = sampling.negatives(len(prompts))
-    if negatives is None and settings.choices.empty_unconditional:
-        negatives = [""] * len(prompts)
-    return model.encode(prompts, negatives, guided), sampling.guidance_scale if guided else 1.0
-
-
-def first_input(job: Job, reading: Reading) -> tuple[Tensor, float]:
-    """The timestep of the objective, and the factor from unit noise to the denoiser's input."""
-    timestep, factor = job.model.first_step(job.sampling)
-    if reading.timestep is not None:
-        timestep, factor = torch.tensor(reading.timestep), 1.0
-    return timestep.float().to(job.model.device), factor
-
-
-class AttentionObjective:
-    """Eq. 12, or the balanced objective, of unit noise. Build and call it while `borrowed`."""
-
+class AttentionObjective(AttentionReader):
     def __init__(self, job: Job, settings: Settings, compile: bool = False) -> None:
-        model, prompts = job.model, job.texts
-        self.model, self.sampling, self.compile = model, job.sampling, compile
-        self.sum_heads = settings.choices.sum_heads
-        refuse_fused(model.denoiser)
-        if compile:
-            refuse_uncompilable(model.denoiser)
-        self.taps = taps_for(model, settings.choices)
+        model, prompts, reading = job.model, job.texts, settings.choices
+        self.sum_heads, self.own = reading.sum_heads, settings.objective
+        layers = three_layers(model.layers(), reading.up_block)
         self.subjects: list[list[int]] = [[] for _ in prompts]
-        if settings.balanced:
+        if settings.balanced or self.own:
             self.subjects = find_subjects(model.text, prompts, settings.subjects)
         # Before `encode`, which ends on the encoder that offloading evicts for the denoiser.
         self.token_weights = weigh_tokens(model, prompts, settings)
         self.columns = columns_for(self.token_weights, self.subjects)
-
-        texts, self.scale = encode_branches(job, settings)
-        linear = all(tap.zero_text_gives_zero for tap in self.taps)
-        if len(texts) == 2 and linear and not texts[0]["states"].any():
-            texts = texts[1:]  # its logits are exactly 0, so that pass need not be run
-        self.branches, self.text = len(texts), model.join(texts)
-        self.known: dict[nn.Module, Tensor] = {}  # what layers have made of the text alone
-        self.timestep, self.input_scale = first_input(job, settings.choices)
+        super().__init__(job, settings, layers, taps_for(model, reading), compile)
 
     def of_rows(self, rows: list[int]) -> Self:
-        """The objective of some of the batch's samples."""
-        count = len(self.columns)
-        if rows == list(range(count)):
-            return self
-        part, inputs = copy(self), [b * count + row for b in range(self.branches) for row in rows]
-        part.token_weights, part.columns = self.token_weights[rows], self.columns[rows]
-        part.subjects = [self.subjects[row] for row in rows]
-        part.text = {name: x[inputs] for name, x in self.text.items()}
-        part.known = {module: x[inputs] for module, x in self.known.items()}
-        part.compile = False  # each batch size would be compiled anew
+        if (part := super().of_rows(rows)) is not self:
+            part.token_weights, part.columns = self.token_weights[rows], self.columns[rows]
+            part.subjects = [self.subjects[row] for row in rows]
         return part
 
-    def read(self, x: Tensor, reader: TapReader) -> dict[nn.Module, Tensor]:
-        """The pass itself, which is what `compile` compiles."""
-        model = self.model
-        return reader.read(lambda: model.denoise(x, self.timestep, self.text, self.sampling))
-
-    def tapped(self, x: Tensor) -> dict[nn.Module, Tensor]:
-        with TapReader(self.taps).hooked() as reader:
-            if self.compile and x.requires_grad:  # a lone forward pass is not worth a second graph
-                return call_compiled(AttentionObjective.read, self, x, reader)
-            with self.model.savings(self.known):
-                return self.read(x, reader)
-
-    def factors(self, z: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each tap, the queries and keys whose product is Eq. 11's logits."""
-        x = torch.cat([z * self.input_scale] * self.branches)
-        outputs = through(self.tapped, x, self.model.dtype)
-        return [guided_factors(*t.factors(outputs), self.scale, self.branches) for t in self.taps]
-
-    def attention(self, z: Tensor) -> Iterator[Tensor]:
-        """Eq. 11 at each tap, as (batch, heads, image positions, keys)."""
-        return ((q @ k.mT).softmax(dim=-1) for q, k in self.factors(z))
+    def users_own(self, z: Tensor) -> Tensor:
+        maps = [x[..., -self.token_weights.shape[1] :] for x in self.maps(z)]  # text keys are last
+        with blaming():
+            value = self.own(Attention(maps, self.token_weights.to(z), self.subjects))
+        name = f"The objective {name_of(self.own)}"
+        if not isinstance(value, Tensor) or value.shape != (len(z),):
+            found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            raise PluginError(f"{name} must return a tensor of shape ({len(z)},), not {found}.")
+        if z.requires_grad and not value.requires_grad:
+            raise PluginError(f"{name} has no gradient; compute it from the maps, with torch.")
+        return value.to(z)
 
     def __call__(self, z: Tensor) -> Tensor:
+        if self.own:
+            return self.users_own(z)
         layers = [attend(q, k, self.columns) for q, k in self.factors(z)]
         total = total_attention([paid[..., 0] for paid in layers], self.sum_heads)
         if self.columns.shape[2] == 1:

@@ -17,6 +17,7 @@ from oracle_repro.methods.sphere import UPDATES
 from oracle_repro.methods.subjects import name_subjects
 from oracle_repro.models.inputs import Noise
 from oracle_repro.models.traits import Traits
+from oracle_repro.plugins.ownership import name_of
 
 
 class Published(NamedTuple):
@@ -49,7 +50,7 @@ class OracleNoise(Noise):
 
 
 class Oracle(Settings, Method):
-    id, objective, effort = "oracle", "Objective", "steps"
+    id, traced, effort = "oracle", "Objective", "steps"
     requires, differentiates = ("text", "layers"), True
 
     def defaults_on(self, traits: Traits) -> dict[str, Any]:
@@ -113,6 +114,8 @@ class Oracle(Settings, Method):
         for name, weight in model.denoiser.named_parameters():
             if not weight.is_meta and not weight.isfinite().all():
                 return f"the denoiser's weight {name} is NaN or infinite, so load the model again"
+        if self.objective:
+            return f"the objective {name_of(self.objective)} or its gradient is NaN or infinite"
         if self.update != "geodesic":
             return "Euclidean steps can grow without bound, so lower eta"
         if model.dtype == torch.float16:

@@ -3,12 +3,13 @@
 import math
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from oracle_repro.checks import Checked, one_of
 from oracle_repro.errors import InputError
 from oracle_repro.methods.sphere import UPDATES
 from oracle_repro.methods.subjects import Subjects
+from oracle_repro.plugins.naming import resolve
 
 MOST_STEPS = 10_000
 WEIGHTINGS = {"impact": "Eq. 4 and 5", "uniform": "1 for every token of the prompt"}
@@ -48,6 +49,14 @@ READINGS = {
 }
 
 
+def find_objective(given: Any) -> Any:
+    if isinstance(given, str) and ":" not in given:
+        raise InputError(f"Name an objective as file.py:{given} or package.module:{given}.")
+    if given is not None and not callable(given := resolve("objective", given, {})):
+        raise InputError(f"objective must be a function of the attention, not {given!r}.")
+    return given
+
+
 class Settings(Checked):
     """How the noise is optimised. Each ablation of Tables 6 and 8 changes one of these.
 
@@ -62,6 +71,8 @@ class Settings(Checked):
         max_angle: How far that schedule may take a sample from its initial noise, in radians.
         balanced: Raise the weakest subject in place of Eq. 12, in prompts that have several.
         subjects: Their words, as one list or a list for each prompt. By default a rule finds them.
+        objective: Your own, in place of Eq. 12: a function from `Attention` to one value for each
+            sample, or its name as "file.py:name".
     """
 
     eta: float | None = Field(default=None, ge=0, le=1e6)
@@ -74,6 +85,7 @@ class Settings(Checked):
     max_angle: float | None = Field(default=None, ge=0, le=math.pi / 2)
     balanced: bool = False
     subjects: Subjects = None
+    objective: Annotated[Any, BeforeValidator(find_objective)] = None
 
     def model_post_init(self, _: Any) -> None:
         # Past a quarter turn, a step heads for the opposite of the noise.
@@ -83,7 +95,9 @@ class Settings(Checked):
             raise InputError("max_angle limits the adaptive schedule; set adaptive too.")
         if self.adaptive and self.update != "geodesic":
             raise InputError("The adaptive schedule turns along geodesics; leave out update.")
-        if self.subjects is not None:
+        if self.objective and self.balanced:
+            raise InputError("balanced is an objective of its own; give either that or objective.")
+        if self.subjects is not None and not self.objective:
             if not self.balanced:
                 raise InputError("subjects are for the balanced objective; set balanced too.")
             if sum(len(s) if isinstance(s, list | tuple) else 1 for s in self.subjects) < 2:

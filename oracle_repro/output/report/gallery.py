@@ -19,7 +19,8 @@ from oracle_repro.output.runs import IMAGE_SCORES
 from oracle_repro.paper.definitions import GAUSSIAN, ORACLE
 
 THUMBNAIL = 192
-SETUP = ("model", "dtype", "num_inference_steps", "guidance_scale")
+SETUP: tuple[str, ...] = ("model", "dtype", "num_inference_steps", "guidance_scale")
+SETUP += ("height", "width", "negative_prompt")
 AS_PUBLISHED = {"update": "geodesic", "weighting": "impact", "cfg_aware": True}
 AS_PUBLISHED |= {"adaptive": False, "balanced": False}
 ACCURACIES = [name for name, kind in METRICS.items() if issubclass(kind, Accuracy)]
@@ -61,8 +62,9 @@ def look_through(store: Store) -> Contents:
         contents.origins[fields["model"], origin["hardware"], fields["dtype"], versions] += 1
         found = best.get(fields["method"])
         if found is not None and all(settings.get(k, v) == v for k, v in AS_PUBLISHED.items()):
-            # Of several, the paper's reading with the smallest turn, as §5.1's is.
-            turn = [settings.get("reading") != "paper", settings.get("eta"), settings.get("steps")]
+            # Of several, the paper's reading at §5.1's settings, or else with the smallest turn.
+            turn = [settings.get("reading") != "paper", bool(fields.get("settings"))]
+            turn += [settings.get("eta"), settings.get("steps")]
             rank: list[Any] = [standing(record, audits, code), *turn, -record["format"], sample.id]
             pair = key_of([*map(fields.get, SETUP), record["prompt"], record["seed"]])
             if rank[0] < 2 and (pair not in found or rank < found[pair][0]):

@@ -1,5 +1,7 @@
 """Fills the template. Jinja escapes every text, so a prompt stays text."""
 
+import base64
+import io
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import Record
 from oracle_repro.errors import InputError
 from oracle_repro.fingerprint import fingerprint
+from oracle_repro.output.compared.page import comparison_page
+from oracle_repro.output.compared.stored import read_comparisons
 from oracle_repro.output.pages import LABELS, Grid, figure, span
 from oracle_repro.output.report import gallery
 from oracle_repro.output.report.forest import forest
@@ -82,6 +86,20 @@ def summarise(run: Record) -> Record:
     }
 
 
+def of_comparison(note: Record) -> Record:
+    from oracle_repro.output.compared.plot import draw_comparison, write_plot  # slow to import
+
+    answer, *parts = comparison_page(note["data"], in_detail=True)
+    write_plot(draw_comparison(note["data"]), file := io.BytesIO(), "png")
+    return {
+        "answer": answer,
+        "parts": [part if isinstance(part, str) else asdict(part) for part in parts],
+        "plot": "data:image/png;base64," + base64.b64encode(file.getvalue()).decode(),
+        "date": note["date"],
+        "other_code": note["code"] != fingerprint(),
+    }
+
+
 def check_replaceable(path: Path) -> None:
     if path.exists() and not (path.is_file() and SIGNATURE in path.read_bytes()[-1000:]):
         raise InputError(
@@ -92,8 +110,11 @@ def check_replaceable(path: Path) -> None:
 def render(root: Path, most_pairs: int) -> str:
     store = Store(root)
     runs, contents = [summarise(run) for run in read_runs(store)], gallery.look_through(store)
-    if not runs and not contents.samples:
-        raise InputError(f"The store {root} holds no results; run `oracle-repro table` first.")
+    comparisons = list(map(of_comparison, notes := read_comparisons(store)))
+    if not (runs or comparisons or contents.samples):
+        raise InputError(
+            f"The store {root} holds no results; run `oracle-repro table` or `compare` first."
+        )
     runs.sort(key=lambda run: run["key"]["scale"] != PAPER)
     scores, numbers = gallery.image_scores(store, runs), {run["key"]["table"] for run in runs}
     extremes = [
@@ -104,7 +125,7 @@ def render(root: Path, most_pairs: int) -> str:
     cards = gallery.cards(store, contents.pairs, scores, most_pairs)
     checkpoints = {
         (m, name)
-        for run in runs
+        for run in [*runs, *(note["data"] for note in notes)]
         for m, names in run.get("checkpoints", {}).items()
         for name in names
     }
@@ -116,6 +137,7 @@ def render(root: Path, most_pairs: int) -> str:
     )
     return template.render(
         runs=runs,
+        comparisons=comparisons,
         not_run=[number for number in table_numbers() if number not in numbers],
         printed={number: asdict(printed_grid(load_table(number))) for number in numbers},
         findings=load_findings(),

@@ -16,16 +16,17 @@ from oracle_repro.methods.job import Job
 from oracle_repro.methods.prepare import finish, prepare
 from oracle_repro.metrics.miniature import rights
 from oracle_repro.output.picture import draw_comparison
+from oracle_repro.plugins.naming import parse_call
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Pair:
     gaussian: Image
     optimised: Image
     record: dict[str, Any]  # all that is needed to make the two again, and what the method did
 
 
-def compare(job: Job, model: str, name: str, method: Method) -> Comparison:
+def draw_pair(job: Job, model: str, name: str, method: Method) -> Pair:
     other = replace(job, initial=job.initial.clone())  # a method may work in place
     noise = prepare(job, method)
     plain = finish(other, prepare(other, Gaussian()))
@@ -41,13 +42,13 @@ def compare(job: Job, model: str, name: str, method: Method) -> Comparison:
         "settings": noise.method.settings(),
         "sampling": noise.sampling,
         **noise.details[0],
-        "objective_name": noise.method.objective,
+        "objective_name": noise.method.traced,
         "objective": noise.traces[0],
-        "optimised_metrics": noise.method.optimised(),
+        "optimised_metrics": noise.optimised,
         "cost": asdict(noise.cost) | {"runs": finished.runs, "total_seconds": finished.seconds},
         "provenance": provenance(job.model.pipe),
     }
-    return Comparison(images[0], images[1], record)
+    return Pair(images[0], images[1], record)
 
 
 def new_folder(out: Path, prompt: str, seed: int) -> Path:
@@ -63,14 +64,14 @@ def new_folder(out: Path, prompt: str, seed: int) -> Path:
     return folder
 
 
-def save(comparison: Comparison, out: Path) -> Path:
-    record = comparison.record
+def save(pair: Pair, out: Path) -> Path:
+    record = pair.record
     folder = new_folder(out, record["prompt"], record["seed"])
-    comparison.gaussian.save(folder / "gaussian.png")
+    pair.gaussian.save(folder / "gaussian.png")
     # A plug-in's name holds a path, and its last part could be that of another picture.
-    name = re.sub(r".*:", "own-", record["method"])
-    comparison.optimised.save(folder / f"{name}.png")
+    name = re.sub(r".*:", "own-", parse_call(record["method"])[0])
+    pair.optimised.save(folder / f"{name}.png")
     text = json.dumps(record, indent=1, ensure_ascii=False)
     (folder / "run.json").write_text(text + "\n", encoding="utf-8")
-    draw_comparison(comparison.gaussian, comparison.optimised, record, folder / "comparison.png")
+    draw_comparison(pair.gaussian, pair.optimised, record, folder / "comparison.png")
     return folder

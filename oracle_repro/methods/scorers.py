@@ -1,0 +1,61 @@
+"""The metrics that a method calls while it runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import PIL.Image
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from oracle_repro.errors import InputError
+from oracle_repro.metrics.base import Metric, Reward
+from oracle_repro.metrics.registry import load_metric
+from oracle_repro.models.cost import Meter
+from oracle_repro.models.sampling import as_images
+from oracle_repro.models.traits import Sampling
+from oracle_repro.prompts.prompt import Prompt
+
+USUAL_SCORER = "hpsv2"  # of a model that names no stand-in
+
+
+class Scorers:
+    """Of one job. `kept` is the method's, so that a network outlasts the batch."""
+
+    def __init__(self, meter: Meter, sampling: Sampling, prompts: list[Prompt]) -> None:
+        self.meter, self.sampling, self.prompts = meter, sampling, prompts
+        self.kept: dict[Any, Metric] = {}
+        self.used: set[Any] = set()
+
+    def load(self, name: Any, dtype: torch.dtype = torch.float32) -> Metric:
+        """Once, and off the meter."""
+        if (key := (name, device := self.meter.device, dtype)) not in self.kept:
+            with self.meter.paused():
+                metric = load_metric(name, device=device, dtype=dtype)
+                if not metric.per_image:
+                    raise InputError(f"{metric.name} scores a set of images, and no single one.")
+                metric.prepare(self.prompts)
+                blank = PIL.Image.new("RGB", (self.sampling.width, self.sampling.height))
+                metric.warm_up(blank, self.prompts)
+                self.kept[key] = metric
+        if key not in self.used:  # so that a batch costs the same whatever came before it
+            self.used.add(key)
+            self.kept[key].forget()
+        return self.kept[key]
+
+    def score(self, images: Sequence[Image] | Tensor, metric: Metric) -> Tensor:
+        """On the metric's printed scale."""
+        times, rest = divmod(len(images), len(self.prompts))
+        if rest or not times:
+            raise InputError(f"There are {len(images)} images for {len(self.prompts)} prompts.")
+        prompts = self.prompts * times
+        self.meter.count("scorer", len(images))
+        if torch.is_tensor(images) and isinstance(metric, Reward):
+            scores: Tensor = metric.scale * metric.reward(images, [p.text for p in prompts])
+            self.meter.count_backward("scorer", scores)
+            return scores
+        if torch.is_tensor(images):
+            images = as_images(
+                self.meter.model, images.detach().permute(0, 2, 3, 1).float().numpy(force=True)
+            )
+        return torch.tensor(metric.scale * metric.measure(images, prompts)[:, 0])

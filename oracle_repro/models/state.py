@@ -1,0 +1,107 @@
+"""What a loaded pipeline holds: to name it, to tell if a plug-in changed it, and to put it back."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from oracle_repro.devices import weight_bytes
+from oracle_repro.errors import ModelUnavailableError
+from oracle_repro.plugins.ownership import name_of
+from oracle_repro.plugins.recipe import PLAIN, digest_of
+
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# The libraries set these as they go, and they change no result.
+PASSING = ("gradient_checkpointing", "hf_device_map", "name_or_path")
+MOST_COPIED = 10**9  # bytes of weights
+
+State = dict[str, str]  # by component
+
+
+def checksum(tensor: Tensor) -> str:
+    """Exact, and the same on any device. A version counter would miss a write through `.data`."""
+    if tensor.is_meta or type(tensor.data) is not Tensor or tensor.itemsize not in INTEGERS:
+        return str(tensor.shape)
+    return f"{tensor.dtype} {tensor.detach().view(INTEGERS[tensor.itemsize]).sum().item()}"
+
+
+def plainly(value: Any) -> Any:
+    if isinstance(value, dict):
+        return sorted((str(k), plainly(v)) for k, v in value.items() if not str(k).startswith("_"))
+    if isinstance(value, list | tuple):
+        return list(map(plainly, value))
+    return value if isinstance(value, PLAIN) else name_of(value)
+
+
+def of_module(module: nn.Module) -> Iterator[Any]:
+    """Its switches, such as FreeU's and an adapter's, its attention processor and its hooks."""
+    yield type(module).__name__
+    for name, value in vars(module).items():
+        if name in HOOKS:  # transformers adds hooks of its own when it is first called
+            origins = (getattr(hook, "__module__", None) or "" for hook in value.values())
+            yield [origin for origin in origins if not origin.startswith("transformers.")]
+        elif name not in PASSING and ("adapter" in name or not name.startswith("_")):
+            yield name, plainly(value)
+
+
+def of_part(part: Any, of_tensor: Callable[[Tensor], str]) -> Iterator[Any]:
+    yield type(part).__name__
+    if isinstance(config := getattr(part, "config", None), dict):
+        yield plainly(config)
+    if isinstance(part, nn.Module):
+        yield from (list(of_module(module)) for module in part.modules())
+        yield from map(of_tensor, part.state_dict().values())
+    elif hasattr(part, "added_tokens_decoder"):
+        yield len(part), part.model_max_length, part.pad_token
+
+
+def state_of(pipe: Any, of_tensor: Callable[[Tensor], str] = checksum) -> State:
+    parts = {name: part for name, part in vars(pipe).items() if not name.startswith("_")}
+    found = {name: str(list(of_part(part, of_tensor))) for name, part in parts.items()}
+    return found | {"configuration": str(plainly(dict(pipe.config)))}
+
+
+def changes(before: State, after: State) -> list[str]:
+    return [name for name in before | after if before.get(name) != after.get(name)]
+
+
+class Lent:
+    """A pipeline that a user built. It cannot be loaded again, so it is put back as it came."""
+
+    def __init__(self, pipe: Any) -> None:
+        self.pipe, self.state = pipe, state_of(pipe)
+        self.hash = hashlib.sha256(
+            str(sorted(state_of(pipe, digest_of).items())).encode()
+        ).hexdigest()
+        networks = [part for part in vars(pipe).values() if isinstance(part, nn.Module)]
+        owners = [pipe, pipe.scheduler, *(m for network in networks for m in network.modules())]
+        # Hooks, weights and submodules are all entries of dictionaries.
+        inner = [
+            x for each in owners for x in vars(each).values() if type(x) in (dict, OrderedDict)
+        ]
+        self.entries = [(x, dict(x)) for x in (*map(vars, owners), *inner)]
+        is_small = weight_bytes(*networks) <= MOST_COPIED
+        weights = (x for network in networks for x in (*network.parameters(), *network.buffers()))
+        self.weights = [(x, x.detach().clone()) for x in weights if is_small]
+
+    def restore(self) -> None:
+        for now, before in self.entries:
+            if list(now) != list(before) or any(now[k] is not v for k, v in before.items()):
+                now.clear()
+                now.update(before)
+        for weight, copy in self.weights:
+            if checksum(weight) != checksum(copy):
+                weight.data = copy.clone()
+
+    def load(self) -> Any:
+        self.restore()
+        if changed := changes(self.state, state_of(self.pipe)):
+            raise ModelUnavailableError(
+                f"A plug-in changed the {changed[0]} of your pipeline, which cannot be put back; "
+                "load the pipeline again. What was finished is kept."
+            )
+        return self.pipe

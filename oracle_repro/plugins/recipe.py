@@ -1,0 +1,164 @@
+"""A hash of a user's code, which goes into the keys of its results.
+
+It covers the files that the code comes from, and what is in memory: the functions and classes that
+it can reach, and the values that they name. The second part serves a notebook, which has no file,
+and a module that was edited after its import. A pickle would not do, since it holds an imported
+function by its name alone, and differs from process to process.
+"""
+
+import ast
+import hashlib
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+
+from oracle_repro.plugins.ownership import is_users
+
+PLAIN = (type(None), bool, int, float, complex, str, bytes)
+DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
+# What each of these is made of.
+PARTS: dict[Any, tuple[str, ...]] = {
+    partial: ("func", "args", "keywords"),
+    MethodType: ("__func__", "__self__"),
+    property: ("fget",),
+    cached_property: ("func",),
+    staticmethod | classmethod: ("__func__",),
+    CodeType: ("co_code", "co_names", "co_varnames", "co_consts"),
+}
+
+
+def digest_of(tensor: torch.Tensor) -> str:
+    if tensor.is_meta or tensor.is_sparse or type(tensor.data) is not torch.Tensor:
+        return repr(tensor)  # it has no plain bytes
+    data = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return f"{tensor.dtype} {tuple(tensor.shape)} {hashlib.sha256(data.data).hexdigest()}"
+
+
+def source_of(path: Path, is_script: bool = False) -> str:
+    """Without its comments and layout. Of the script that is running, only the definitions count,
+    so that asking for more seeds there does not redo the first ones."""
+    try:
+        body = ast.parse(path.read_bytes()).body
+    except (OSError, SyntaxError, ValueError):  # then what is in memory is all there is
+        return ""
+    return " ".join(ast.dump(x) for x in body if not is_script or isinstance(x, DEFINITIONS))
+
+
+def names_in(code: CodeType) -> list[str]:
+    inner = (name for x in code.co_consts if isinstance(x, CodeType) for name in names_in(x))
+    return list(dict.fromkeys([*code.co_names, *inner]))
+
+
+class Recipe:
+    def __init__(self, *values: Any) -> None:
+        self.seen: dict[int, tuple[int, Any]] = {}  # it keeps each value, so that no id comes twice
+        self.files: set[Path] = set()
+        self.reached: set[CodeType] = set()  # the code of the user's functions
+        digest = hashlib.sha256()
+        for word in self.words(values):
+            digest.update(word.encode(errors="backslashreplace") + b"\0")
+        self.hash = digest.hexdigest()
+
+    def words(self, value: Any) -> Iterator[str]:
+        if isinstance(value, PLAIN):
+            yield repr(value)
+        elif isinstance(value, tuple | list):
+            yield f"{len(value)} items"
+            if isinstance(value, tuple) or self.is_new(value):
+                yield from (word for each in value for word in self.words(each))
+        elif self.is_new(value):
+            yield type(value).__name__
+            yield from self.words(self.parts(value))
+        else:
+            yield f"again {self.seen[id(value)][0]}"
+
+    def is_new(self, value: Any) -> bool:
+        count = len(self.seen)
+        return self.seen.setdefault(id(value), (count, value))[0] == count
+
+    def parts(self, value: Any) -> Any:
+        for kind, names in PARTS.items():
+            if isinstance(value, kind):
+                return [getattr(value, name) for name in names]
+        match value:
+            case Mapping():
+                return list(value.items())
+            case set() | frozenset():
+                return sorted(Recipe(each).hash for each in value)
+            case torch.Tensor():
+                return digest_of(value)
+            case np.ndarray():
+                return value.shape, value.tolist() if value.dtype.hasobject else value.tobytes()
+            case FunctionType():
+                return self.of_function(value)
+            case ModuleType():
+                return self.source(vars(value)) if is_users(vars(value)) else value.__name__
+            case type():
+                return self.of_class(value)
+            case BaseModel():
+                return type(value), [getattr(value, name) for name in type(value).model_fields]
+        return self.of_object(value)
+
+    def source(self, namespace: Mapping[str, Any]) -> str:
+        if not (file := namespace.get("__file__")) or (path := Path(file)) in self.files:
+            return ""
+        self.files.add(path)
+        return source_of(path, namespace.get("__name__") == "__main__")
+
+    def named(self, namespace: Mapping[str, Any], names: list[str], within: set[int]) -> list[Any]:
+        """A namespace's values of these names, and likewise those of the user's modules in it."""
+        found = [
+            (name, namespace[name]) for name in names if name in namespace and name[:2] != "__"
+        ]
+        modules = [vars(x) for _, x in found if isinstance(x, ModuleType) and is_users(vars(x))]
+        inside = within | {id(namespace)}
+        return [found, [self.named(x, names, inside) for x in modules if id(x) not in inside]]
+
+    def of_function(self, function: FunctionType) -> Any:
+        namespace, code = function.__globals__, function.__code__
+        if not is_users(namespace):  # it may be a decorator's, as that of `torch.no_grad`
+            return function.__module__, function.__qualname__, vars(function).get("__wrapped__")
+        self.reached.add(code)
+        cells = [x.cell_contents for x in function.__closure__ or () if "empty>" not in repr(x)]
+        bound = [cells, function.__defaults__, function.__kwdefaults__, vars(function)]
+        names = names_in(code)
+        # A module that the function imports for itself is not among its globals.
+        folder = Path(namespace.get("__file__") or "notebook").parent
+        beside = [
+            path for name in names if (path := folder / f"{name.replace('.', '/')}.py").is_file()
+        ]
+        sources = [self.source(namespace), *map(source_of, beside)]
+        return code, bound, sources, self.named(namespace, names, set())
+
+    def of_class(self, kind: type) -> Any:
+        namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        # Code that `exec` ran has the module "builtins".
+        if namespace.get(kind.__name__) is kind and not is_users(namespace):
+            return kind.__module__, kind.__qualname__
+        body = [
+            (name, value)
+            for name, value in vars(kind).items()
+            if isinstance(value, FunctionType) or not name.startswith(("__", "_abc", "model_"))
+        ]
+        fields = kind.model_fields.items() if issubclass(kind, BaseModel) else ()
+        defaults = [(name, field.default) for name, field in fields]
+        own = self.source(namespace) if is_users(namespace) else ""
+        return kind.__name__, kind.__bases__, body, defaults, own
+
+    def of_object(self, value: Any) -> Any:
+        state = getattr(value, "__dict__", {})
+        if isinstance(value, torch.nn.Module):
+            return [type(module) for module in value.modules()], repr(value), value.state_dict()
+        if "__wrapped__" in state:  # as by `functools.cache`
+            return state["__wrapped__"]
+        module = sys.modules.get(type(value).__module__)
+        said = re.sub(r" at 0x\w+", "", repr(value))  # an address changes from run to run
+        return (type(value), said, state) if not module or is_users(vars(module)) else said
