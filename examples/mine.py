@@ -4,7 +4,7 @@ import torch
 from oracle_repro import spherical_step
 
 
-def climb(job, steps=2, angle=0.1):
+def climb(job, steps=2, angle=0.03):
     """Turns the noise towards a preview that the model's scorer likes better."""
     noise = job.initial
     for _ in range(steps):

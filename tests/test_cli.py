@@ -104,7 +104,7 @@ def test_a_copy_of_the_miniature_is_labelled_too(tmp_path):
         ("generate ring --model sdxl --method magic", "no method 'magic'"),
         ("generate ring --model sdxl --method reno --eta 1", "reno has no setting eta"),
         ("generate ring --model sdxl --method initno --set rounds=0", "rounds must be"),
-        ("generate ring --model sdxl --set cfg_aware=False", "true or false"),
+        ("generate ring --model sdxl --set cfg_aware=no", "true or false"),
         ("generate ring --model sdxl --set steps", "NAME=VALUE"),
         ("generate ring --method reno", "draws in one step"),
         ("generate ring --model sd1.5", "not a folder, a hub id"),

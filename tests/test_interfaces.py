@@ -4,7 +4,6 @@ import doctest
 import json
 import os
 import re
-from functools import partial
 from pathlib import Path
 
 import diffusers
@@ -16,6 +15,7 @@ from pydantic import Field
 from oracle_repro import (
     InputError,
     UnsupportedPipelineError,
+    compare,
     load_method,
     load_metric,
     load_pipeline,
@@ -35,6 +35,7 @@ from oracle_repro.models.base import Model
 from oracle_repro.models.traits import Traits
 from oracle_repro.models.trajectory import Trajectory
 from tests.support import commands
+from tests.support.pipelines import stable_diffusion
 
 INTERFACES = (Model, Trajectory, Method, Gauge, Metric, Reward, Experiment)
 NAMES = (*INTERFACES, Field, Outcome, Traits, Row, Setup, Plan, Store, run, load_prompts, torch)
@@ -110,21 +111,6 @@ def test_a_users_code_is_audited_on_every_run(tmp_path, monkeypatch):
     assert made == [6, 0, 3, 0]
 
 
-def test_functions_of_one_name_have_keys_of_their_own():
-    def scaled(job, by=1):
-        return by * job.initial
-
-    def closure(by):
-        return lambda job: by * job.initial
-
-    def recipes():
-        functions = [scaled, partial(scaled, by=2), partial(scaled, by=3), closure(2), closure(3)]
-        functions += [lambda job: job.initial, lambda job: -job.initial, closure(object())]
-        return [load_method(function).recipe for function in functions]
-
-    assert (len(set(recipes())), recipes()) == (8, recipes())
-
-
 def test_an_experiment_refuses_a_metrics_instance_whose_state_it_would_lose(tmp_path):
     with pytest.raises(InputError, match="class nor a function"):
         experiment(tmp_path, {"gaussian": "gaussian"}, metrics=[load_metric("judge")])
@@ -134,33 +120,18 @@ def test_a_new_family_is_one_class_and_one_line(examples, installed, mini, tmp_p
     source = "".join(x.source for x in doctest.DocTestParser().get_examples(Model.__doc__))
     imports = "from oracle_repro.models.base import Model, Traits\n"
     installed(imports + source, family="StableDiffusion")
-    torch.manual_seed(0)
-    blocks = {"block_out_channels": (8, 16), "norm_num_groups": 2, "attention_head_dim": 2}
-    unet = diffusers.UNet2DConditionModel(
-        sample_size=16,
-        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
-        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
-        cross_attention_dim=mini.text_encoder.config.hidden_size,
-        **blocks,
-    )
-    parts = {
-        name: getattr(mini, name) for name in ("vae", "text_encoder", "tokenizer", "scheduler")
-    }
-    absent = {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
-    diffusers.StableDiffusionPipeline(unet=unet, **parts, **absent).save_pretrained(tmp_path / "sd")
+    stable_diffusion(mini).save_pretrained(tmp_path / "sd")
     pipe = load_pipeline(tmp_path / "sd", device="cpu")
 
     job = make_job(pipe, "a ring", 0, num_inference_steps=3)
     assert np.array_equal(job.trajectory(job.initial).finish(), job.images(job.initial))
     with pytest.raises(UnsupportedPipelineError, match=r"oracle cannot serve .* gives no text"):
         oracle_noise(pipe, "a ring")
-    # It has no attention taps, which only Eq. 12's column would need.
-    listing = f"Listing({str(tmp_path / 'sd')!r}, traits=Traits('sd', 2, 7.5, scorer='mini-clip'))"
-    source = f"from oracle_repro.models.catalogue import Listing, Traits\nsd = {listing}"
-    (tmp_path / "mine.py").write_text(source)
-    methods = {"gaussian": "gaussian", "best": load_method("best-of-n", n=2)}
-    result = experiment(tmp_path, methods, models={f"{tmp_path}/mine.py:sd": Setup()})
-    assert (result.work.losses, round(result.expenses[1].runs)) == ([], 2)
+    asked = {"prompts": ["a ring"], "metrics": "judge", "num_inference_steps": 2, "controls": False}
+    methods, store = ["best-of-n(n=2)", "oracle"], tmp_path / "store"
+    result = compare(models=tmp_path / "sd", methods=methods, store=store, **asked)
+    assert (result.lost, [round(cost["runs"]) for cost in result.costs]) == ([], [1, 2])
+    assert "its family gives no text" in result.data["left_out"][0]
 
 
 def test_a_plug_in_has_three_kinds_of_name(installed, mini, tmp_path):

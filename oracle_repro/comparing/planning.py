@@ -202,6 +202,7 @@ def settle(plan: ComparisonPlan, work: Work | None = None) -> ComparisonPlan:
     changes = {"controls": controls, "notes": tuple(notes), "is_guess": is_guess}
     # The sort is stable, so the user's rows keep their order.
     settled = plan.with_entries(sorted(entries.values(), key=place_of), **changes)
-    if all(settled.entries[arm.row].is_control for arm in settled.arms):
+    lacks_a_row = {arm.row for arm in settled.arms} < entries.keys()
+    if lacks_a_row and not any(map(settled.is_question, settled.arms)):
         raise InputError(" ".join(["None of the methods can run.", *notes]))
     return settled

@@ -29,12 +29,16 @@ from oracle_repro.metrics.base import Rows
 from oracle_repro.models.borrow import borrowed
 from oracle_repro.models.families import model_for
 from oracle_repro.models.state import State, changes, state_of
-from oracle_repro.models.traits import Sampling
 from oracle_repro.plugins.blame import blaming
 
 
 def root_mean_square(z: torch.Tensor) -> float:
     return z.cpu().double().square().mean().sqrt().item()
+
+
+def unit_of(job: Job) -> str:
+    """What a plain image's operations depend on. A negative prompt is one for the whole model."""
+    return job.sampling.model_dump_json(exclude={"negative_prompt"})
 
 
 class Workshop:
@@ -46,7 +50,7 @@ class Workshop:
         self.row: tuple[Any, Method] | None = None
         self.short: set[str] = set()  # the rows whose activations did not fit
         self.barred: dict[str, str] = {}  # the rows that changed the pipeline, and what to say
-        self.runs: dict[Sampling, float] = {}  # the operations of one plain image
+        self.runs: dict[str, float] = {}  # the operations of one plain image
         self.state: State | None = None  # of the pipeline, before the present row began
         self.recomputes = False  # the pipeline came with that turned on
 
@@ -116,15 +120,15 @@ class Workshop:
         return self.noise(arm, batch, alter)
 
     def finish(self, job: Job, noise: PreparedNoise) -> Finished:
-        finished = finish(job, noise, self.runs.get(job.sampling, 0))
-        self.runs[job.sampling] = finished.run
+        finished = finish(job, noise, self.runs.get(unit_of(job), 0))
+        self.runs[unit_of(job)] = finished.run
         return finished
 
     def runs_of(self, job: Job, noise: PreparedNoise) -> float:
         """What `finish` would find, but it draws no image once the unit is known."""
-        if job.sampling not in self.runs:
+        if unit_of(job) not in self.runs:
             self.finish(job, noise)
-        return noise.runs(self.runs[job.sampling])
+        return noise.runs(self.runs[unit_of(job)])
 
     def gauge(self, gauge: Gauge, arm: Arm, samples: list[Stored]) -> tuple[Rows, Record]:
         """In batches no larger than the experiment's, which are known to fit."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from oracle_repro.errors import InputError
-from oracle_repro.models.architecture import Architecture, read_object
+from oracle_repro.models.architecture import Architecture
 from oracle_repro.models.base import Model
 from oracle_repro.models.catalogue import MODELS, Listing, find_model, hash_of_files, model_identity
 from oracle_repro.models.families import FAMILIES, family_of, model_for
@@ -20,6 +20,8 @@ from oracle_repro.plugins.naming import PLUGIN, resolve
 from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.plugins.recipe import Recipe
 
+TOKENIZER = "tokenizer/tokenizer_config.json"  # which marks a miniature
+
 
 def guess_traits(listing: Listing) -> tuple[type[Model], Traits]:
     """The family guesses from a pipeline whose networks have shapes and no weights."""
@@ -28,9 +30,9 @@ def guess_traits(listing: Listing) -> tuple[type[Model], Traits]:
         networks = {part: architecture.build(part, torch.float32) for part in architecture.networks}
     with blaming():
         traits = architecture.family(architecture.pipeline(networks)).guess()
-    tokenizer = Path(listing.source, "tokenizer", "tokenizer_config.json")
     with explain_damage(listing.source):
-        is_miniature = tokenizer.is_file() and "known_words" in read_object(tokenizer)
+        has_one = architecture.parts.get("tokenizer", [None])[0]
+        is_miniature = has_one and "known_words" in architecture.read(TOKENIZER)
     return architecture.family, traits.in_miniature() if is_miniature else traits
 
 

@@ -33,17 +33,18 @@ class Grid:
     header: list[str]
     rows: list[list[str]]  # a row of one text is the heading of those below it
     labels: int = 1  # the columns at the left that name a row
+    widest: int = 30  # in characters; in a terminal, a longer name may be folded
 
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows if len(row) > 1]
 
-    def in_parts(self, width: int, widest: int = 30) -> Iterator["Grid"]:
+    def in_parts(self, width: int, widest: int | None = None) -> Iterator["Grid"]:
         """Of so many characters, each with the names of the rows, so that no number is cut. A text
         that is longer than `widest` can be folded."""
 
         def needs(index: int) -> int:
             texts = [*self.header[index].split(), *self.column(index)]
-            return min(max(map(len, texts), default=0), widest) + 2
+            return min(max(map(len, texts), default=0), widest or self.widest) + 2
 
         names, parts = list(range(self.labels)), [[self.labels]]
         for index in range(self.labels + 1, len(self.header)):

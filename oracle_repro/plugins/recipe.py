@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -20,7 +21,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from oracle_repro.plugins.ownership import is_users
+from oracle_repro.plugins.ownership import INSTALLED, LIBRARIES, is_users
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
@@ -42,14 +43,21 @@ def digest_of(tensor: torch.Tensor) -> str:
     return f"{tensor.dtype} {tuple(tensor.shape)} {hashlib.sha256(data.data).hexdigest()}"
 
 
-def source_of(path: Path, is_script: bool = False) -> str:
-    """Without its comments and layout. Of the script that is running, only the definitions count,
-    so that asking for more seeds there does not redo the first ones."""
-    try:
-        body = ast.parse(path.read_bytes()).body
-    except (OSError, SyntaxError, ValueError):  # then what is in memory is all there is
-        return ""
-    return " ".join(ast.dump(x) for x in body if not is_script or isinstance(x, DEFINITIONS))
+def imported_files(tree: ast.AST, path: Path) -> Iterator[Path]:
+    """Those that may lie beside this one, or in its package."""
+    package = [*takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)][-1:]
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        level, start = getattr(node, "level", 0), getattr(node, "module", None) or ""
+        for name in (start, *(f"{start}.{alias.name}".lstrip(".") for alias in node.names)):
+            top, folder = name.partition(".")[0], path.parents[: max(level, 1)][-1]
+            if not level and package and top == package[0].name:
+                folder = package[0].parent
+            elif not level and (top in LIBRARIES or str(folder) in INSTALLED):
+                continue
+            module = folder.joinpath(*name.split("."))
+            yield from (Path(f"{module}.py"), module / "__init__.py") if name else ()
 
 
 def names_in(code: CodeType) -> list[str]:
@@ -107,11 +115,24 @@ class Recipe:
                 return type(value), [getattr(value, name) for name in type(value).model_fields]
         return self.of_object(value)
 
-    def source(self, namespace: Mapping[str, Any]) -> str:
-        if not (file := namespace.get("__file__")) or (path := Path(file)) in self.files:
-            return ""
+    def source(self, namespace: Mapping[str, Any]) -> list[str]:
+        file, is_script = namespace.get("__file__"), namespace.get("__name__") == "__main__"
+        return list(self.read(Path(file).absolute(), is_script)) if file else []
+
+    def read(self, path: Path, is_script: bool = False) -> Iterator[str]:
+        """A file and those that it imports, without comments and layout. Of the script that is
+        running, only the definitions count, so that asking it for more seeds redoes nothing."""
+        if path in self.files:
+            return
         self.files.add(path)
-        return source_of(path, namespace.get("__name__") == "__main__")
+        try:
+            tree = ast.parse(path.read_bytes())
+        except (OSError, SyntaxError, ValueError):  # then what is in memory is all there is
+            return
+        tree.body = [x for x in tree.body if not is_script or isinstance(x, DEFINITIONS)]
+        yield ast.dump(tree)
+        for other in imported_files(tree, path):
+            yield from self.read(other)
 
     def named(self, namespace: Mapping[str, Any], names: list[str], within: set[int]) -> list[Any]:
         """A namespace's values of these names, and likewise those of the user's modules in it."""
@@ -129,14 +150,7 @@ class Recipe:
         self.reached.add(code)
         cells = [x.cell_contents for x in function.__closure__ or () if "empty>" not in repr(x)]
         bound = [cells, function.__defaults__, function.__kwdefaults__, vars(function)]
-        names = names_in(code)
-        # A module that the function imports for itself is not among its globals.
-        folder = Path(namespace.get("__file__") or "notebook").parent
-        beside = [
-            path for name in names if (path := folder / f"{name.replace('.', '/')}.py").is_file()
-        ]
-        sources = [self.source(namespace), *map(source_of, beside)]
-        return code, bound, sources, self.named(namespace, names, set())
+        return code, bound, self.source(namespace), self.named(namespace, names_in(code), set())
 
     def of_class(self, kind: type) -> Any:
         namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
@@ -150,7 +164,7 @@ class Recipe:
         ]
         fields = kind.model_fields.items() if issubclass(kind, BaseModel) else ()
         defaults = [(name, field.default) for name, field in fields]
-        own = self.source(namespace) if is_users(namespace) else ""
+        own = self.source(namespace) if is_users(namespace) else []
         return kind.__name__, kind.__bases__, body, defaults, own
 
     def of_object(self, value: Any) -> Any:

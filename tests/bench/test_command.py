@@ -8,7 +8,7 @@ import torch
 from oracle_repro.bench import run as bench_run
 from oracle_repro.bench import timing
 from oracle_repro.methods.job import make_job
-from oracle_repro.methods.oracle import attention
+from oracle_repro.methods.oracle import maps
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.models.architecture import Architecture, stack_of, weight_bytes
@@ -92,8 +92,8 @@ def test_the_table_names_its_case_and_compares_precisions():
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1.01), ("bfloat16", 1.15)])
 def test_a_wrong_saving_fails_the_command(monkeypatch, dtype, error):
     assert bench("--model=mini-sd3", "--dtype", dtype).exit_code == 0
-    right = attention.guided_factors
-    monkeypatch.setattr(attention, "guided_factors", lambda q, k, s, b: right(q, k, error * s, b))
+    right = maps.guided_factors
+    monkeypatch.setattr(maps, "guided_factors", lambda q, k, s, b: right(q, k, error * s, b))
     result = bench("--model=mini-sd3", "--dtype", dtype)
     assert (result.exit_code, "DISAGREE" in result.stdout) == (1, True)
 

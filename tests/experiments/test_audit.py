@@ -219,7 +219,7 @@ def test_a_result_that_rounding_alone_scatters_vouches_for_nothing():
 def test_the_fingerprint_follows_libraries_and_unpinned_copies(monkeypatch, tmp_path):
     def both():
         fingerprint.of_code.cache_clear()
-        return fingerprint.fingerprint(Oracle), fingerprint.fingerprint(sources=["pickscore"])
+        return fingerprint.fingerprint(), fingerprint.fingerprint(sources=["pickscore"])
 
     (config := tmp_path / "pickscore" / "config.json").parent.mkdir()
     config.write_text("{}")

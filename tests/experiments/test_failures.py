@@ -13,7 +13,7 @@ from oracle_repro.methods.job import Outcome
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.methods.reno import ReNO
 from oracle_repro.metrics.miniature import MiniClip
-from oracle_repro.output.samples import sample_records
+from oracle_repro.output.samples import table_samples
 from oracle_repro.output.tables import result_page
 from tests.support.commands import run
 from tests.support.results import image_files, made, numbers
@@ -88,7 +88,7 @@ def test_a_sample_that_still_fails_costs_its_pair(small, monkeypatch, fault, wor
     assert (loss.prompt, loss.method, loss.metric) == (BAD, "oracle", None)
     assert words in loss.reason
     assert all(part in text_of(result) for part in ("1 of 8 images", repr(BAD), words))
-    assert len(list(sample_records(result))) == 7
+    assert len(list(table_samples(result))) == 7
     # The lost prompt is the last, so the pairs that remain are those of a shorter run.
     shorter = gains(small(limit=3))
     for name, cell in gains(result).items():
@@ -186,6 +186,6 @@ def test_samples_that_did_not_move_are_counted(small, monkeypatch):
     assert "Oracle on mini-turbo and shapes: 1 of 4 samples kept their initial" in text_of(result)
     assert "Gaussian on" not in text_of(result)
     still = [
-        s["prompt"] for s in sample_records(result) if s["method"] == "oracle" and not s["moved"]
+        s["prompt"] for s in table_samples(result) if s["method"] == "oracle" and not s["moved"]
     ]
     assert still == [BAD]

@@ -83,6 +83,7 @@ def test_a_key_changes_with_all_that_affects_the_image(monkeypatch, tmp_path):
 
 def test_a_renamed_class_with_a_new_setting_at_its_default_keeps_its_keys(monkeypatch):
     class Renamed(Oracle):
+        __module__ = Oracle.__module__  # as after a change in the package, and not a plug-in
         id = "oracle"
         momentum: float = 0.0
 

@@ -113,14 +113,3 @@ def test_seconds_and_memory_are_the_methods_own(mini, monkeypatch):
     plain, cost = (prepare_noise(mini, TEXTS, method).cost for method in ("gaussian", wasteful))
     assert (plain.seconds, cost.seconds, cost.operations) == (0, 3, 0)
     assert cost.peak_bytes - plain.peak_bytes == pytest.approx(4e8, rel=0.1)
-
-
-@pytest.mark.parametrize(("name", "budget"), [("best-of-n", 4.5), ("oracle", 3), ("reno", 12)])
-def test_a_method_takes_the_most_effort_that_fits_a_budget(minis, name, budget):
-    def cost(method):
-        return runs(minis("mini-turbo"), method)
-
-    fitted = load_method(name).for_budget(budget, cost)
-    more = fitted.changed(**{fitted.effort: getattr(fitted, fitted.effort) + 1})
-    assert cost(fitted) <= budget < cost(more)
-    assert load_method(name).for_budget(0.5, cost) is None

@@ -100,7 +100,7 @@ def test_bad_input(mini):
     for rows in ([], [4], [-1], [0.5]):
         with pytest.raises(InputError, match="row"):
             path.select(rows)
-    with pytest.raises(InputError, match="must have shape"):
+    with pytest.raises(InputError, match="must be a tensor of shape"):
         job.trajectory(job.initial[:3])
     path.step(5)
     with pytest.raises(InputError, match="last step"):

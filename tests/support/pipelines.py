@@ -8,6 +8,7 @@ from diffusers import (
     FlowMatchEulerDiscreteScheduler,
     SD3Transformer2DModel,
     StableDiffusion3Pipeline,
+    StableDiffusionPipeline,
     StableDiffusionXLPipeline,
     UNet2DConditionModel,
 )
@@ -168,3 +169,21 @@ def save_configuration(pipe, folder):
             part.save_config(folder / name)
         elif hasattr(part, "config"):
             part.config.save_pretrained(folder / name)
+
+
+def stable_diffusion(mini):
+    """A family that the package lacks, with a random UNet among a miniature's other parts."""
+    torch.manual_seed(0)
+    blocks = {"block_out_channels": (8, 16), "norm_num_groups": 2, "attention_head_dim": 2}
+    unet = UNet2DConditionModel(
+        sample_size=16,
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+        cross_attention_dim=mini.text_encoder.config.hidden_size,
+        **blocks,
+    )
+    parts = {
+        name: getattr(mini, name) for name in ("vae", "text_encoder", "tokenizer", "scheduler")
+    }
+    absent = {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
+    return StableDiffusionPipeline(unet=unet, **parts, **absent)

@@ -14,6 +14,7 @@ from oracle_repro.output.wording import listed
 from oracle_repro.prompts.pairing.listing import counted
 
 MOST_NAMED = 4
+WIDEST = 14  # a method's name is folded before its row is cut in two
 FOUND = {
     "gain": "a gain from",
     "loss": "a loss from",
@@ -110,7 +111,7 @@ def scores(data: Record, group: Record, columns: list[str]) -> Grid:
             level = numbers.level(levels[label]) if label in levels else "failed"
             rows.append([label, *texts, level, *numbers.gain(gains.get(label))])
     header = ["Method", "Runs", "Seconds", "Score", "Gain", "95% interval", "Finding"]
-    return Grid(title_of(group), header, rows)
+    return Grid(title_of(group), header, rows, widest=WIDEST)
 
 
 def controls(data: Record, group: Record, columns: list[str]) -> Grid:
@@ -121,7 +122,7 @@ def controls(data: Record, group: Record, columns: list[str]) -> Grid:
             rows.append([label_of(data, column)])
             rows += [[gain["label"], gain["against"], *numbers.gain(gain)] for gain in found]
     header = ["Method", "Minus", "Gain", "95% interval", "Finding"]
-    return Grid("Each method against its controls", header, rows, labels=2)
+    return Grid("Each method against its controls", header, rows, labels=2, widest=WIDEST)
 
 
 def noise(data: Record, group: Record) -> Grid:
@@ -137,7 +138,7 @@ def noise(data: Record, group: Record) -> Grid:
     header = ["Method", "Norm", "Angle", "Looks Gaussian", "Diversity", "Change", "95% interval"]
     if DIVERSITY not in data["metrics"]:
         return Grid("The noise", header[:4], rows)
-    return Grid("The noise, and diversity across one prompt's seeds", header, rows)
+    return Grid("The noise, and diversity across one prompt's seeds", header, rows, widest=WIDEST)
 
 
 def on_the_run(data: Record, group: Record) -> Iterator[str]:
@@ -150,10 +151,13 @@ def on_the_run(data: Record, group: Record) -> Iterator[str]:
     extra = f", with {listed(more)}".replace("_prompt", " prompt", 1) * bool(more)
     yield f"It ran {steps} at guidance {group['guidance_scale']:g}, in {group['dtype']}{extra}."
     costs = of_group(data["costs"], group)
-    efforts = [f"{k}={v} for {cost['label']}" for cost in costs for k, v in cost["fitted"].items()]
-    if efforts:
-        yield f"The budget gave {listed(efforts)}."
-    yield from (f"{cost['label']}: {cost['budget_note']}" for cost in costs if cost["budget_note"])
+    efforts: dict[str, list[str]] = {}
+    for cost in costs:
+        for name, value in cost["fitted"].items():
+            efforts.setdefault(f"{cost['method']} ran with {name}=", []).append(str(value))
+    if said := [start + listed(values) for start, values in efforts.items()]:
+        yield f"To fit the budget{'s' * bool(data['budgets'][1:])}, {'; '.join(said)}."
+    yield from (f"{cost['label']} {cost['budget_note']}" for cost in costs if cost["budget_note"])
 
 
 def failures(data: Record) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Quality against cost, or against a setting that was swept."""
 
+import io
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -8,10 +9,12 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
+from matplotlib.transforms import ScaledTranslation, Transform
 
 from oracle_repro.comparing.request import check_plot_name
 from oracle_repro.engine.store.files import Record
@@ -27,6 +30,7 @@ from oracle_repro.writing import replacing
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe-Ito
 GREY = "#777777"  # of the controls
 TURN, SEARCH = "random-rotation", "best-of-n"
+ALL_TURNS = "Random turn"
 
 
 class Point(NamedTuple):
@@ -44,6 +48,13 @@ def styled() -> Iterator[None]:
     with rc_context(STYLE | own), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
+
+
+class Plot(Figure):
+    def _repr_png_(self) -> bytes:
+        """So that a notebook shows it, even where pyplot was never imported."""
+        write_plot(self, file := io.BytesIO(), "png")
+        return file.getvalue()
 
 
 def shows_gains(data: Record) -> bool:
@@ -74,7 +85,7 @@ def points_of(data: Record, group: Record, metric: str) -> Iterator[Point]:
                 for x in turned
                 if x["against"] == label
             ]
-            places = own if data["swept"] else [("Random turn", cost["runs"])]
+            places = own if data["swept"] else [(ALL_TURNS, cost["runs"])]
         elif cost["control"] and cost["id"] == SEARCH:
             name = label if data["swept"] else " ".join(["Best of n", *label.split()[3:]])
             places = [(name, places[0][1])]
@@ -83,25 +94,57 @@ def points_of(data: Record, group: Record, metric: str) -> Iterator[Point]:
                 yield Point(series, x, y, ends or [y, y], cell["optimised"], cost["control"])
 
 
-def draw_series(axes: Axes, points: list[Point], style: Record, is_joined: bool) -> Any:
-    if points[0].x is None:
-        axes.axhspan(*points[0].ends, color=style["color"], alpha=0.1, linewidth=0)
-        return axes.axhline(points[0].y, color=style["color"], linestyle=style["dashes"], lw=1.2)
+def draw_series(axes: Axes, points: list[Point], style: Record, place: Transform) -> Any:
     points = sorted(points, key=lambda point: point.x)
     xs, ys = [point.x for point in points], [point.y for point in points]
     lows, highs = zip(*(point.ends for point in points), strict=True)
-    axes.vlines(xs, lows, highs, style["color"], linewidth=1)
+    axes.vlines(xs, lows, highs, style["color"], linewidth=1, transform=place)
     fill = "white" if any(point.optimised for point in points) else style["color"]
-    line = ("--" if points[0].is_control else "-") if is_joined and points[1:] else "none"
-    shape = {"color": style["color"], "marker": style["marker"], "markerfacecolor": fill}
-    return axes.plot(xs, ys, linestyle=line, linewidth=1.2, markersize=5.5, **shape)[0]
+    is_joined = points[1:] and points[0].series != ALL_TURNS
+    line = ("--" if points[0].is_control else "-") if is_joined else "none"
+    shape: Record = {"markerfacecolor": fill, "markersize": 6, "linestyle": line, "linewidth": 1.2}
+    return axes.plot(xs, ys, transform=place, **style | shape)[0]
+
+
+def make_room(axes: Axes, share: float) -> None:
+    """Squeezes what is drawn into this share of the width, and shades the rest."""
+    (left, right), scale = axes.get_xlim(), axes.xaxis.get_transform()
+    low, high = scale.transform(np.array([left, right]))
+    (end,) = scale.inverted().transform(np.array([low + (high - low) / share]))
+    axes.set_xticks([tick for tick in axes.get_xticks() if left <= tick <= right])
+    axes.set_xlim(left, end)
+    axes.axvspan(right, end, color="#f2f2f2", zorder=-2)
+    axes.text((1 + share) / 2, -0.03, "not swept", ha="center", va="top", transform=axes.transAxes)
+
+
+def draw_points(axes: Axes, points: list[Point], styles: dict[str, Record], is_sweep: bool) -> Any:
+    """In a sweep, the series stand side by side, and those that it leaves alone at the right."""
+    series = {name: own for name in styles if (own := [p for p in points if p.series == name])}
+    fixed = [name for name, own in series.items() if own[0].x is None]
+    moving, handles = [name for name in series if name not in fixed], {}
+    x = next((point.x for point in points if point.x is not None), 1)
+    axes.update_datalim([(x if p.x is None else p.x, y) for p in points for y in (p.y, *p.ends)])
+    axes.margins(x=0.08)
+    axes.autoscale_view()
+    axes.autoscale(False)
+    for index, name in enumerate(moving):
+        shift = is_sweep * 4 * (index - (len(moving) - 1) / 2)
+        place = axes.transData + ScaledTranslation(shift / 72, 0, axes.figure.dpi_scale_trans)
+        handles[name] = draw_series(axes, series[name], styles[name], place)
+    if fixed:
+        share, place = max(0.5, 1 - 0.07 * (len(fixed) + 1)), axes.get_yaxis_transform()
+        make_room(axes, share)
+        for index, name in enumerate(fixed, start=1):
+            at = share + (1 - share) * index / (len(fixed) + 1)
+            handles[name] = draw_series(axes, [series[name][0]._replace(x=at)], styles[name], place)
+    return handles
 
 
 def draw_frontier(axes: Axes, points: list[Point], sign: int) -> Any:
     marks = frontier([(point.x, sign * point.y) for point in points])
     best = sorted((point.x, point.y) for point, mark in zip(points, marks, strict=True) if mark)
     best.append((max(point.x for point in points), best[-1][1]))
-    return axes.step(*zip(*best, strict=True), where="post", color="#f0e442", lw=5, zorder=0)[0]
+    return axes.step(*zip(*best, strict=True), where="post", color="#fbeea0", lw=6, zorder=0)[0]
 
 
 def place_values(axes: Axes, points: list[Point], is_sweep: bool) -> list[Point]:
@@ -112,7 +155,6 @@ def place_values(axes: Axes, points: list[Point], is_sweep: bool) -> list[Point]
         axes.set_xticks(
             range(len(names)), [textwrap.fill(visible(x), 16, max_lines=3) for x in names]
         )
-        axes.set_xlim(-0.4, len(names) - 0.6)
         return [p if p.x is None else p._replace(x=names.index(str(p.x))) for p in points]
     if xs and min(xs) > 0 and max(xs) / min(xs) >= 8:
         axes.set_xscale("log")
@@ -121,31 +163,28 @@ def place_values(axes: Axes, points: list[Point], is_sweep: bool) -> list[Point]
         )
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
         axes.set_xticks([], minor=True)
-    if is_sweep and len(set(xs)) <= 6:
+    if is_sweep and len(set(xs)) <= 8:
         axes.set_xticks(sorted(set(xs)), [f"{x:g}" for x in sorted(set(xs))])
     return points
 
 
 def styles_of(points: list[Point]) -> dict[str, Record]:
     """Every series has its own marker too, so that the plot needs no colour."""
-    colours, markers, greys = cycle(COLOURS), cycle("osD^vP<>hp"), cycle("xX*d+1")
-    dashes = cycle([":", "-.", "--"])
+    colours, markers, greys = cycle(COLOURS), cycle("osDP*<>p"), cycle("xXvd^h")
     return {
-        name: {"color": GREY, "marker": next(greys), "dashes": next(dashes)}
+        name: {"color": GREY, "marker": next(greys)}
         if is_control
-        else {"color": next(colours), "marker": next(markers), "dashes": "-"}
+        else {"color": next(colours), "marker": next(markers)}
         for name, is_control in dict.fromkeys((p.series, p.is_control) for p in points)
     }
 
 
 def caption(data: Record, points: list[Point]) -> str:
-    parts = [
-        "Bars and bands are 95% intervals" + ", paired by prompt and seed." * shows_gains(data)
-    ]
-    parts[0] += "" if shows_gains(data) else "."
-    parts += ["† and a hollow mark: the method optimised that metric."] * any(
-        p.optimised for p in points
-    )
+    parts = ["Bars are 95% intervals" + ", paired by prompt and seed" * shows_gains(data) + "."]
+    if not data["swept"]:
+        parts.append("The frontier is the best mean at each cost or less.")
+    if any(point.optimised for point in points):
+        parts.append("† A hollow mark is in a metric that the method optimised.")
     return " ".join([*parts, data["note"] or ""])
 
 
@@ -167,24 +206,22 @@ def draw_comparison(data: Record, metric: str | None = None) -> Figure:
     across = min(len(metrics) if metrics[1:] else count, 3 if len(metrics) != 4 else 2)
     down, width = -(-count // across), max(6.0, 4.2 * across)
     with styled():
-        figure = Figure(figsize=(width, 3.3 * down + 1.2 + 0.1 * len(styles)), layout="constrained")
+        figure = Plot(figsize=(width, 3.3 * down + 1.2 + 0.1 * len(styles)), layout="constrained")
         for number, ((where, size, name), found) in enumerate(panels.items(), start=1):
             axes = figure.add_subplot(down, across, number)
             points = place_values(axes, found, bool(data["swept"]))
-            for series, style in styles.items():
-                if own := [point for point in points if point.series == series]:
-                    handle = draw_series(axes, own, style, series != "Random turn")
-                    handles.setdefault(series, handle)
+            if shows_gains(data):
+                axes.axhline(0, color="#cccccc", linewidth=0.8, zorder=-1)
+            handles = draw_points(axes, points, styles, bool(data["swept"])) | handles
             better = data["metrics"].get(name, {}).get("higher_is_better")
             if points and not data["swept"]:
                 handles["Frontier"] = draw_frontier(axes, points, -1 if better is False else 1)
-            if shows_gains(data):
-                axes.axhline(0, color="#cccccc", linewidth=0.8, zorder=-1)
             quality = label_of(data, name) + f", minus {data['against']}" * shows_gains(data)
             quality += " (lower is better)" * (better is False)
             axes.set_title(textwrap.fill(visible(f"{where}, {size}"), 55, max_lines=3), fontsize=9)
             axes.set_xlabel(data["swept"] or "Cost in runs; a plain image is 1")
             axes.set_ylabel(textwrap.fill(visible(quality), 45, max_lines=3))
+        handles = {name: handles[name] for name in (*styles, "Frontier") if name in handles}
         marked = {point.series for point in every if point.optimised}
         names = [textwrap.fill(visible(x) + "†" * (x in marked), 42, max_lines=3) for x in handles]
         columns = max(1, min(len(names), int(width * 13 // (max(map(len, names), default=0) + 8))))

@@ -84,7 +84,7 @@ def budget_note(plan: ComparisonPlan, arm: Arm, runs: float | None) -> str | Non
         why = f"its cost does not grow with its {effort}"
     else:
         why = f"{effort}={getattr(arm.method, effort)} is as near as its effort comes"
-    return f"It cannot use the budget, since {why}; it spends {runs:.2f} runs."
+    return f"cannot use the budget, since {why}; it spends {runs:.2f} runs."
 
 
 def cost_record(plan: ComparisonPlan, arm: Arm, spent: Expense) -> Record:
