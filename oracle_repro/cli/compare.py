@@ -151,5 +151,8 @@ def compare(
             rows = comparison.samples
             show(form, samples_page(data["answer"], rows, data["note"]), {"samples": rows}, rows)
         else:
-            show(form, comparison_page(data, details), data, flat_records(data))
+            page = comparison_page(data, details)
+            if form == "terminal" and plan.request.seeds == 1:
+                page.append("With --seeds 2 or more, this also shows each prompt's diversity.")
+            show(form, page, data, flat_records(data))
         return check_complete(result)

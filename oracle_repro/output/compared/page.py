@@ -14,6 +14,7 @@ from oracle_repro.output.wording import listed
 from oracle_repro.prompts.pairing.listing import counted
 
 MOST_NAMED = 4
+UNCLEAR = "no clear difference for"
 WIDEST = 14  # a method's name is folded before its row is cut in two
 FOUND = {
     "gain": "a gain from",
@@ -80,14 +81,16 @@ def answer(data: Record) -> str:
         name = gain["label"] + f" on {gain['model']}" * many["model"]
         name += f" with {gain['prompts']}" * many["prompts"]
         name += " (which optimised it)" * (is_clear and gain["optimised"])
-        found.setdefault(FOUND[word] if is_clear else "no clear difference for", []).append(name)
+        found.setdefault(FOUND[word] if is_clear else UNCLEAR, []).append(name)
 
-    def few(names: list[str]) -> str:
-        if len(names) <= MOST_NAMED:
+    def few(word: str) -> str:
+        if len(names := found[word]) <= MOST_NAMED:
             return listed(names)
+        if word == UNCLEAR:
+            return f"{'the other' if len(found) > 1 else 'any of the'} {len(names)}"
         return listed([*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more"])
 
-    parts = [f"{word} {few(found[word])}" for word in sorted(found, key=lambda w: w[:2] == "no")]
+    parts = [f"{word} {few(word)}" for word in sorted(found, key=lambda word: word == UNCLEAR)]
     allowing = f", allowing for {len(gains)} comparisons" * (len(gains) > 1)
     return f"{start}{allowing}: {'; '.join(parts)}."
 
@@ -192,8 +195,6 @@ def on_the_noise(data: Record, group: Record) -> Iterator[str]:
         yield "Norm is the root mean square. Angle is from the seed's own noise, in radians."
         if DIVERSITY in data["metrics"]:
             yield f"Diversity is {data['metrics'][DIVERSITY]['unit']}."
-        elif group["seeds"] == 1:
-            yield "With 2 seeds or more, this also shows diversity across one prompt's images."
 
 
 def comparison_page(data: Record, in_detail: bool = False) -> Page:
