@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 from matplotlib import rc_context
@@ -20,7 +20,8 @@ from oracle_repro.comparing.request import check_plot_name
 from oracle_repro.engine.store.files import Record
 from oracle_repro.errors import choose
 from oracle_repro.metrics.diversity import DIVERSITY
-from oracle_repro.output.compared.page import label_of, of_group
+from oracle_repro.output.compared.page import label_of
+from oracle_repro.output.compared.points import ALL_TURNS, Point, points_of, shows_gains
 from oracle_repro.output.compared.records import frontier
 from oracle_repro.output.formats import visible
 from oracle_repro.output.picture import STYLE
@@ -29,17 +30,6 @@ from oracle_repro.writing import replacing
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe-Ito
 GREY = "#777777"  # of the controls
-TURN, SEARCH = "random-rotation", "best-of-n"
-ALL_TURNS = "Random turn"
-
-
-class Point(NamedTuple):
-    series: str
-    x: Any  # None: it does not depend on the setting that is swept
-    y: float
-    ends: list[float]
-    optimised: bool
-    is_control: bool
 
 
 @contextmanager
@@ -55,43 +45,6 @@ class Plot(Figure):
         """So that a notebook shows it, even where pyplot was never imported."""
         write_plot(self, file := io.BytesIO(), "png")
         return file.getvalue()
-
-
-def shows_gains(data: Record) -> bool:
-    """Gains over different rows would not share a zero."""
-    return len({gain["against"] for gain in data["gains"]}) == 1
-
-
-def points_of(data: Record, group: Record, metric: str) -> Iterator[Point]:
-    levels, gains = (
-        {x["label"]: x for x in of_group(data[kind], group) if x["metric"] == metric}
-        for kind in ("cells", "gains")
-    )
-    turned = [x for x in of_group(data["controls"], group) if x["control_method"] == TURN]
-    for cost in of_group(data["costs"], group):
-        if not (cell := levels.get(label := cost["label"])) or not cost["runs"]:
-            continue
-        y, ends = cell["value"], cell["interval"]
-        if shows_gains(data):
-            if label != data["gains"][0]["against"] and label not in gains:
-                continue
-            y, ends = (
-                (gains[label]["value"], gains[label]["interval"]) if label in gains else (0, None)
-            )
-        places = [(cost["method"], cost["sweep"] if data["swept"] else cost["runs"])]
-        if cost["control"] and cost["id"] == TURN:
-            own = [
-                (f"Random turn, as far as {x['method']}", x["sweep"])
-                for x in turned
-                if x["against"] == label
-            ]
-            places = own if data["swept"] else [(ALL_TURNS, cost["runs"])]
-        elif cost["control"] and cost["id"] == SEARCH:
-            name = label if data["swept"] else " ".join(["Best of n", *label.split()[3:]])
-            places = [(name, places[0][1])]
-        for index, (series, x) in enumerate(places):
-            if (series, x) not in places[:index]:
-                yield Point(series, x, y, ends or [y, y], cell["optimised"], cost["control"])
 
 
 def draw_series(axes: Axes, points: list[Point], style: Record, place: Transform) -> Any:

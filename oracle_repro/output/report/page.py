@@ -90,11 +90,16 @@ def of_comparison(note: Record) -> Record:
     from oracle_repro.output.compared.plot import draw_comparison, write_plot  # slow to import
 
     answer, *parts = comparison_page(note["data"], in_detail=True)
-    write_plot(draw_comparison(note["data"]), file := io.BytesIO(), "png")
+    data, plot = note["data"], None
+    if data["gains"]:
+        write_plot(drawn := draw_comparison(data), file := io.BytesIO(), "png")
+        source = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+        plot = {"source": source, "width": round(100 * drawn.get_figwidth())}
     return {
         "answer": answer,
         "parts": [part if isinstance(part, str) else asdict(part) for part in parts],
-        "plot": "data:image/png;base64," + base64.b64encode(file.getvalue()).decode(),
+        "plot": plot,
+        "methods": list(dict.fromkeys(x["method"] for x in data["costs"] if not x["control"])),
         "date": note["date"],
         "other_code": note["code"] != fingerprint(),
     }
