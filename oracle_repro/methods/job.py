@@ -107,13 +107,14 @@ class Job:
     def images(self, noise: Tensor) -> list[Image]:
         """What the pipeline draws from this noise."""
         self.held.close()  # the pipeline widens its VAE by itself
-        job = self.repeated(noise)
-        return sample_images(self.model.pipe, job.texts, job.seeds, dict(job.sampling), noise)
+        draw = partial(sample_images, self.model.pipe, self.texts, self.seeds, dict(self.sampling))
+        batches = self.repeated(noise).initial.split(len(self.seeds))
+        return [image for batch in batches for image in draw(batch)]
 
     def trajectory(self, noise: Tensor | None = None) -> Trajectory:
         """The same, step by step. `noise` is by default `initial`."""
-        job = self.repeated(self.initial if noise is None else noise)
-        return Trajectory(self.model, job.texts, job.seeds, job.sampling, job.initial)
+        noise = self.repeated(self.initial if noise is None else noise).initial
+        return Trajectory(self.model, self.texts, self.seeds, self.sampling, noise)
 
     def _first_outputs(self, noise: Tensor, both: bool) -> tuple[Tensor, ...]:
         job = self.repeated(noise)

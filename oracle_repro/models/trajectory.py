@@ -10,7 +10,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from oracle_repro.errors import InputError, check_integer
-from oracle_repro.models.base import Model
+from oracle_repro.models.base import Conditioning, Model
 from oracle_repro.models.borrow import differentiable_vae
 from oracle_repro.models.inputs import check_latents, draw_noise
 from oracle_repro.models.levels import CLEAN, level_at, move
@@ -37,16 +37,23 @@ class Trajectory:
     def __init__(
         self, model: Model, texts: list[str], seeds: Sequence[int], sampling: Sampling, z: Tensor
     ) -> None:
+        """`z` may hold several batches. The networks see one at a time, so that they fit."""
         shape = model.latent_shape(sampling.height, sampling.width)
-        z = check_latents(z, len(texts), shape, sampling).to(model.device, model.dtype)
-        self.model, self.sampling = model, sampling
+        times = max(1, len(z) // len(texts))
+        z = check_latents(z, times * len(texts), shape, sampling).to(model.device, model.dtype)
+        self.model, self.sampling, self.batch_size = model, sampling, len(texts)
         self.scheduler = model.scheduler_for(sampling, device=model.device)
         self.steps, self.taken = len(self.scheduler.timesteps), 0
         self.latents = z * getattr(self.scheduler, "init_noise_sigma", 1)  # as the sampler has them
-        _, self.generators = draw_noise(seeds, shape)
+        _, self.generators = draw_noise([*seeds] * times, shape)
         guided = model.guides(sampling.guidance_scale)
-        self.texts = model.encode(texts, sampling.negatives(len(texts)), guided)
+        encoded = model.encode(texts, sampling.negatives(len(texts)), guided)
+        self.texts = self.rows_of(encoded, list(range(len(texts))) * times)
         self._outputs: list[Tensor] = []
+
+    @staticmethod
+    def rows_of(texts: list[Conditioning], rows: list[int] | slice) -> list[Conditioning]:
+        return [{key: x[rows] for key, x in text.items()} for text in texts]
 
     @property
     def done(self) -> bool:
@@ -70,9 +77,13 @@ class Trajectory:
         """The denoiser's outputs for the next step, each shaped as the latents: the unconditional
         one if there is guidance, then the conditional. That step reuses them, so they are free."""
         if not self._outputs:
-            x, text = torch.cat([self.scaled()] * len(self.texts)), self.model.join(self.texts)
-            output = self.model.denoise(x, self.timestep, text, self.sampling)
-            self._outputs = list(output.chunk(len(self.texts)))
+            scaled, count, parts = self.scaled(), len(self.texts), []
+            for start in range(0, len(scaled), self.batch_size):
+                rows = slice(start, start + self.batch_size)
+                x, text = torch.cat([scaled[rows]] * count), self.rows_of(self.texts, rows)
+                output = self.model.denoise(x, self.timestep, self.model.join(text), self.sampling)
+                parts.append(output.chunk(count))
+            self._outputs = [torch.cat(branch) for branch in zip(*parts, strict=True)]
         return self._outputs
 
     def guided(self) -> Tensor:
@@ -102,7 +113,8 @@ class Trajectory:
         """`clean` as pixels from 0 to 1, (rows, 3, height, width). It costs one decoding."""
         clean = self.clean()
         with differentiable_vae(vae := self.model.pipe.vae):
-            return self.model.decode(clean.to(vae.dtype), self.sampling)
+            parts = clean.to(vae.dtype).split(self.batch_size)
+            return torch.cat([self.model.decode(part, self.sampling) for part in parts])
 
     def select(self, rows: Sequence[int] | Tensor) -> Self:
         """These rows, in this order, as a trajectory of their own. This one stays as it is."""
@@ -123,7 +135,7 @@ class Trajectory:
         vars(part.scheduler).update({k: sliced(v) for k, v in vars(self.scheduler).items()})
         part.latents, part._outputs = sliced([self.latents, self._outputs])
         part.generators = [self.generators[row].clone_state() for row in rows]
-        part.texts = [{key: x[rows] for key, x in text.items()} for text in self.texts]
+        part.texts = self.rows_of(self.texts, rows)
         return part
 
     def finish(self) -> list[Image]:
