@@ -108,7 +108,7 @@ class Job:
         """What the pipeline draws from this noise."""
         self.held.close()  # the pipeline widens its VAE by itself
         draw = partial(sample_images, self.model.pipe, self.texts, self.seeds, dict(self.sampling))
-        batches = self.repeated(noise).initial.split(len(self.seeds))
+        batches = torch.split(self.repeated(noise).initial, len(self.seeds))
         return [image for batch in batches for image in draw(batch)]
 
     def trajectory(self, noise: Tensor | None = None) -> Trajectory:

@@ -113,7 +113,7 @@ class Trajectory:
         """`clean` as pixels from 0 to 1, (rows, 3, height, width). It costs one decoding."""
         clean = self.clean()
         with differentiable_vae(vae := self.model.pipe.vae):
-            parts = clean.to(vae.dtype).split(self.batch_size)
+            parts = torch.split(clean.to(vae.dtype), self.batch_size)
             return torch.cat([self.model.decode(part, self.sampling) for part in parts])
 
     def select(self, rows: Sequence[int] | Tensor) -> Self:
