@@ -31,6 +31,7 @@ from oracle_repro.output.compared.records import comparison_data, comparison_sam
 from oracle_repro.output.compared.result import Comparison
 from oracle_repro.output.compared.stored import comparison_fields, note_comparison
 from oracle_repro.output.terminal import progress_bar, quiet_libraries, say
+from oracle_repro.plugins.blame import blaming
 
 # One row or metric fails with these, and the others can still run.
 PASSABLE = (PluginError, UnsupportedPipelineError, NonFiniteGradientError)
@@ -45,7 +46,8 @@ def planned(
     with chdir(folder), using_families(request.families), ExitStack() as undo:
         if request.plot and not os.access(nearest_folder(request.plot), os.W_OK):
             raise InputError(f"Cannot write the plot {request.plot}; choose another place.")
-        plan = first_plan(request, load, will_run)
+        with blaming():  # a plug-in may fail as it is built or asked for its defaults
+            plan = first_plan(request, load, will_run)
         for lent in filter(None, (variant.listing.lent for variant in plan.variants.values())):
             undo.callback(lent.restore)
         yield plan
@@ -58,16 +60,20 @@ def run_comparison(first: ComparisonPlan, work: Work) -> tuple[Comparison, Resul
         work.will_load()
         check_plan(plan, checklist := Checklist(work.say, PASSABLE), Scope(), has_device=True)
         checklist.raise_problems("No image was made.")
-    if plan.is_guess:
+    if plan.is_guess or any(arm.is_opaque for arm in first.arms):
         plan = settle(first, work)
     result = run(plan, work)
     comparison = Comparison(data := comparison_data(plan, result), comparison_samples(plan, result))
     if is_first_worker():
         note_comparison(plan, data)
         if path := plot_path(plan):
-            comparison.plot(path)
-            comparison.data["plot"] = str(path)
-            work.say(f"The plot is {path}")
+            try:
+                comparison.plot(path)
+            except OSError as error:  # the tables must not be lost over it
+                warn(f"Cannot write the plot {path} ({error.strerror}).", UserWarning)
+            else:
+                comparison.data["plot"] = str(path)
+                work.say(f"The plot is {path}")
     return comparison, result
 
 

@@ -50,6 +50,7 @@ class Controls:
 
     def __init__(self, rows: list[tuple[Entry, Arm, Tried | None]]) -> None:
         self.added: dict[str, Entry] = {}
+        self.taken = {arm.row for _, arm, _ in rows}
         self.turns: dict[str, float] = {}
         self.searches: list[tuple[Entry, BestOfN]] = []
         for entry, arm, tried in rows:
@@ -64,6 +65,8 @@ class Controls:
         }
 
     def add(self, entry: Entry) -> str:
+        if entry.row.label in self.taken:
+            entry = entry.with_row(label=f"{entry.row.label} (control)")
         return self.added.setdefault(entry.row.label, entry).row.label
 
     def turn(self, arm: Arm, tried: Tried) -> str | None:

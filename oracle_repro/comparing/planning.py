@@ -138,10 +138,10 @@ def first_plan(
     return plan
 
 
-def cost_by(pilot: Pilot, arm: Arm, method: Any) -> float:
-    if (tried := pilot(arm, method)).refusal:
+def cost_by(pilot: Pilot, arm: Arm, method: Any) -> float | None:
+    if (tried := pilot(arm, method)) and tried.refusal:
         raise UnsupportedPipelineError(tried.refusal)
-    return tried.runs
+    return tried.runs if tried else None
 
 
 def try_row(entry: Entry, arm: Arm, pilot: Pilot) -> tuple[Entry, Arm, Tried | None]:
@@ -158,8 +158,6 @@ def try_row(entry: Entry, arm: Arm, pilot: Pilot) -> tuple[Entry, Arm, Tried | N
     except UnsupportedPipelineError as error:
         return entry, arm, Tried(refusal=str(error))
     except Unknown:
-        if pilot.work:
-            return entry, arm, None
         guess = Tried(entry.budget or 1, GUESSED_ANGLE)
         return entry.with_row(unfitted=entry.budget), arm, guess
 

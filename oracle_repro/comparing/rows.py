@@ -8,7 +8,9 @@ from oracle_repro.comparing.request import SAMPLING, Request
 from oracle_repro.engine.experiment import Row
 from oracle_repro.errors import InputError
 from oracle_repro.methods.base import Method
-from oracle_repro.methods.registry import find_method
+from oracle_repro.methods.budget import effort_limits
+from oracle_repro.methods.gaussian import Gaussian
+from oracle_repro.methods.registry import METHODS, find_method
 from oracle_repro.plugins.naming import parse_call, write_call
 from oracle_repro.plugins.ownership import name_of
 
@@ -40,13 +42,17 @@ def method_name(given: Any) -> str:
 def entries_for(name: str, given: Any, request: Request) -> list[Entry]:
     """A setting that the user gave stays, whatever the sweep or the budget."""
     (kind, own), swept = find_method(given), request.swept
+    if name == GAUSSIAN and kind is not Gaussian:
+        raise InputError("gaussian is the name of the seeds' own noise; give your method another.")
     is_swept = swept in kind.model_fields and swept not in (*own, *SAMPLING)
     entries = []
     for change in [{swept: value} for value in request.sweep[swept]] if is_swept else [{}]:
-        row = Row(label=write_call(name, change), method=kind, settings=own | change)
+        can_fit = bool(request.budget) and kind.effort not in (None, *own, *change)
+        is_open = can_fit and kind.model_fields[effort := str(kind.effort)].is_required()
+        start = {effort: effort_limits(kind, effort)[0]} if is_open else {}
+        row = Row(label=write_call(name, change), method=kind, settings=own | change, start=start)
         _ = row.recipe  # which checks the settings, and reads a plug-in before anything runs
-        can_fit = kind.effort is not None and kind.effort not in row.settings
-        for budget in [*request.budget] if can_fit and request.budget else [None]:
+        for budget in [*request.budget] if can_fit else [None]:
             at = f" at {budget:g} run{'s' * (budget != 1)}" if budget and request.budget[1:] else ""
             entries.append(
                 Entry(name, row, budget, change.get(swept)).with_row(label=row.label + at)
@@ -64,7 +70,8 @@ def named_by(against: Any, methods: dict[str, Any], entries: list[Entry]) -> lis
             (name, settings), (wanted, asked) = parse_call(text), parse_call(against)
         except InputError:  # a label is any text
             return bool(text == against)
-        return settings == asked and wanted in (name, name.rpartition(".py:")[2])
+        names = (name,) if wanted in METHODS else (name, name.rpartition(".py:")[2])
+        return settings == asked and wanted in names
 
     for found in (
         [entry for entry in entries if against in (entry.row.label, entry.method)],
@@ -103,6 +110,7 @@ def entries_of(request: Request) -> tuple[list[Entry], list[Entry]]:
 
 
 def reference_for(entry: Entry, references: list[Entry]) -> str:
-    """Where the reference has several rows: the one at the same budget and value, or its first."""
-    alike = (x for x in references if (x.budget, x.sweep) == (entry.budget, entry.sweep))
-    return next(alike, references[0]).row.label
+    """Where the reference has several rows: the one at the same value and budget, or its first."""
+    return max(
+        references, key=lambda x: (x.sweep == entry.sweep, x.budget == entry.budget)
+    ).row.label

@@ -1,16 +1,21 @@
 """From the stored scores to levels, gains and ratios."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oracle_repro.engine.columns import GAIN, LEVEL, RATIO, Column
 from oracle_repro.engine.experiment import SECONDS, Experiment
+from oracle_repro.engine.failures import Loss
 from oracle_repro.engine.gathering import gather, optimised_by
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.statistics import Estimate, within
+from oracle_repro.errors import PluginError
 from oracle_repro.metrics.base import Metric
+from oracle_repro.plugins.blame import blaming
+from oracle_repro.plugins.ownership import is_built_in
 
 
 class Place(NamedTuple):
@@ -107,6 +112,26 @@ def make_cell(column: Column, other: Column | None, kind: str) -> Cell | None:
     )
 
 
+def cell_or_loss(
+    column: Column, other: Column | None, kind: str, losses: dict[Any, Loss]
+) -> Cell | None:
+    """A user's metric of the whole set runs its own code here."""
+    if column.metric is None or is_built_in(type(column.metric)):
+        return make_cell(column, other, kind)
+    try:
+        with blaming():
+            cell = make_cell(column, other, kind)
+        if cell is None or math.isfinite(cell.value):
+            return cell
+        raise PluginError(f"The summary of {column.source} is NaN or infinite.")
+    except PluginError as error:
+        if kind == LEVEL:
+            (prompt, seed, name), arm = next(column.arm.samples()), column.arm
+            about = prompt.text, seed, column.source, str(error), name, False, error.traceback
+            losses[*arm.name, column.source] = Loss(arm.model, arm.prompt_set, arm.row, *about)
+        return None
+
+
 def columns_of(arm: Arm, metrics: dict[str, Metric]) -> dict[str, Column]:
     (rows, scales), experiment = gather(arm), arm.plan.experiment
     scales, optimised = scales | experiment.scales, optimised_by(arm)
@@ -117,7 +142,7 @@ def columns_of(arm: Arm, metrics: dict[str, Metric]) -> dict[str, Column]:
     }
 
 
-def make_cells(plan: Plan, arms: list[Arm]) -> list[Cell]:
+def make_cells(plan: Plan, arms: list[Arm], losses: dict[Any, Loss]) -> list[Cell]:
     metrics, experiment, cells = {n: plan.metric(n) for n in plan.metrics}, plan.experiment, []
     for _, group in groupby(arms, key=lambda arm: (arm.model, arm.prompt_set)):
         rows = {arm.row: columns_of(arm, metrics) for arm in group}
@@ -125,6 +150,6 @@ def make_cells(plan: Plan, arms: list[Arm]) -> list[Cell]:
             for kind in kinds(experiment, row, own.name):
                 against = {GAIN: experiment.reference_of(row), RATIO: experiment.focus}.get(kind)
                 other = rows.get(against or "", {}).get(own.name)
-                if (kind == LEVEL or other) and (cell := make_cell(own, other, kind)):
+                if (kind == LEVEL or other) and (cell := cell_or_loss(own, other, kind, losses)):
                     cells.append(cell)
     return cells

@@ -46,12 +46,13 @@ class Row(Checked):
     fitted: dict[str, dict[str, Any]] = {}  # by model: further settings, where they differ
     models: list[str] | None = Field(default=None, exclude=True)  # if it is not run on all
     against: str | None = Field(default=None, exclude=True)  # its reference, if it has its own
+    start: dict[str, Any] = Field(default={}, exclude=True)  # stands in for a setting to be fitted
     # For a forecast: the runs that it will spend, while its effort is not yet fitted to them.
     unfitted: float | None = Field(default=None, exclude=True)
 
     @cached_property
     def loaded(self) -> Method:
-        return load_method(self.method, **self.settings)
+        return load_method(self.method, **self.start | self.settings)
 
     @cached_property
     def recipe(self) -> Recipe | None:

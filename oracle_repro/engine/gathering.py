@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from inspect import unwrap
 from statistics import fmean
 
 import numpy as np
@@ -83,7 +84,7 @@ def optimised_by(arm: Arm) -> set[str]:
     called = {name for sample in arm.stored() for name in sample.record.get("optimised", ())}
     reached = recipe.reached if (recipe := experiment.rows[arm.row].recipe) else set()
     for name, kind in experiment.metric_classes.items():
-        if getattr(getattr(kind, "function", None), "__code__", None) in reached:
+        if getattr(unwrap(getattr(kind, "function", kind)), "__code__", None) in reached:
             called.add(name)
     return called | set(arm.method.optimised())
 

@@ -1,11 +1,14 @@
 """Tries a method on an arm's first samples, to learn what it costs and how far it turns the noise.
 
-The store keeps each answer, so a second run plans its rows without loading the model.
+The store keeps each answer, so a second run plans its rows without loading the model. Of a plug-in,
+every run checks one answer, and finds them all anew if that has changed.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import islice
 from statistics import fmean
 
@@ -22,10 +25,11 @@ from oracle_repro.methods.base import Method
 from oracle_repro.methods.sphere import turns
 
 FEWEST, MOST = 4, 8  # samples; the second where one batch holds them
+ALIKE = 0.03
 
 
 class Unknown(Exception):
-    """Every sample failed, or the store has no answer and no model may be loaded."""
+    """The store has no answer, and no model may be loaded."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,20 @@ class Tried:
     refusal: str | None = None  # why the method cannot serve this model
 
 
+def is_alike(now: Tried, then: Tried) -> bool:
+    pairs = (now.runs, then.runs), (now.angle, then.angle)
+    is_close = all(math.isclose(*pair, rel_tol=ALIKE, abs_tol=1e-6) for pair in pairs)
+    return is_close and (now.refusal, set(now.optimised)) == (then.refusal, set(then.optimised))
+
+
 class Pilot:
     """For the arms of one model. Without `work`, it only reads the store."""
 
     def __init__(self, first: Arm, work: Work | None) -> None:
         self.shop: Workshop = workshop_for(first)
         self.work, self.lacked = work, False
+        self.is_steady: dict[str, bool] = {}  # by row: whether a plug-in does what it did before
+        self.answers: dict[str, Tried | None] = {}
 
     def each(self, arm: Arm, batch: list[Sample]) -> Iterator[Tried]:
         self.shop.job(arm, batch)  # a wrong size or number of steps would fail every row
@@ -59,32 +71,49 @@ class Pilot:
             angles = turns(noise.initial, noise.latents)
             yield from (Tried(runs, angle, noise.optimised) for angle in angles)
 
-    def measure(self, arm: Arm, samples: list[Sample]) -> Record:
+    def measure(self, arm: Arm, samples: list[Sample]) -> Tried | None:
         size = arm.plan.experiment.batch_size
         batches = (samples[start : start + size] for start in range(0, len(samples), size))
         if not (found := [tried for batch in batches for tried in self.each(arm, batch)]):
-            raise Unknown
+            return None
         runs, angle = fmean(x.runs for x in found), fmean(x.angle for x in found)
-        return asdict(replace(found[0], runs=runs, angle=angle))
+        return replace(found[0], runs=runs, angle=angle)
 
-    def __call__(self, arm: Arm, method: Method) -> Tried:
+    def is_trusted(self, arm: Arm, note: Record) -> bool:
+        if not arm.is_opaque:
+            return True
+        return note["run"] == arm.plan.store.once or self.is_steady.get(arm.row, False)
+
+    def find_out(self, arm: Arm, samples: list[Sample], fields: Record) -> None:
+        store = arm.plan.store
+        note = store.note("pilots", fields)  # another worker may have been first
+        tried = stored = Tried(**note["tried"]) if note else None
+        if not (note and self.is_trusted(arm, note)):
+            tried = self.measure(arm, samples)
+            if stored and self.is_steady.setdefault(
+                arm.row, bool(tried and is_alike(tried, stored))
+            ):
+                tried = stored  # so that rounding moves no control
+            if tried:
+                run = store.once if arm.is_opaque else None
+                with suppress(ReadOnlyStoreError):
+                    store.write_note("pilots", fields, {"tried": asdict(tried), "run": run})
+        self.answers[key_of(fields)] = tried
+
+    def __call__(self, arm: Arm, method: Method) -> Tried | None:
+        """None if every sample fails."""
         arm, store = replace(arm, method=method.on(arm.traits)), arm.plan.store
         count = MOST if arm.plan.experiment.batch_size >= MOST else FEWEST
         samples = list(islice(arm.samples(), min(count, len(arm.prompts))))
         fields = arm.fields | {"code": fingerprint(), "samples": [s.name for s in samples]}
-        found: Record = store.note("pilots", fields) or {}
-
-        def find_out() -> None:
-            found.update(store.note("pilots", fields) or {})  # another worker may have been first
-            if not found:
-                found["tried"] = self.measure(arm, samples)
-                with suppress(ReadOnlyStoreError):
-                    store.write_note("pilots", fields, found)
-
-        if not found:
-            if not self.work:
-                self.lacked = True
-                raise Unknown
+        note, key = store.note("pilots", fields), key_of(fields)
+        if note and (not self.work or self.is_trusted(arm, note)):
+            return Tried(**note["tried"])
+        if not self.work:
+            self.lacked = True
+            raise Unknown
+        if key not in self.answers:
             self.work.will_load()
-            find_out() if store.is_read_only else share(store, [(key_of(fields), find_out)])
-        return Tried(**found["tried"])
+            find_out = partial(self.find_out, arm, samples, fields)
+            find_out() if store.is_read_only else share(store, [(key, find_out)])
+        return self.answers[key]

@@ -14,7 +14,7 @@ from oracle_repro.engine.experiment import Experiment, Setup
 from oracle_repro.engine.statistics import TAIL
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.editions import Editions
-from oracle_repro.engine.store.files import Record
+from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored, prompt_name
 from oracle_repro.engine.store.scores import Scored
 from oracle_repro.engine.store.shelf import Shelf
@@ -123,7 +123,12 @@ class Arm:
     @cached_property
     def shelf(self) -> Shelf:
         store, sources = self.plan.store, [x for m in self.method.scorers for x in m.sources]
-        code = store.once if self.is_opaque else fingerprint(sources=sources)
+        # Two such rows may differ in what no key holds, so they share nothing without an audit.
+        code = (
+            store.once + key_of([self.model, self.row])[:8]
+            if self.is_opaque
+            else fingerprint(sources)
+        )
         return store.shelf(self.fields, self.method.settings(), code)
 
     def stored(self, samples: Iterable[Sample] = (), hopeful: bool = False) -> list[Stored]:

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from oracle_repro.engine.cells import Cell, make_cells
 from oracle_repro.engine.drawing import draw
+from oracle_repro.engine.failures import Loss
 from oracle_repro.engine.gathering import Expense, expense_of
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.scoring import score
@@ -52,7 +54,9 @@ Answer = Callable[[Result], None]
 
 
 def result_of(plan: Plan, arms: list[Arm], work: Work) -> Result:
-    return Result(plan, arms, work, make_cells(plan, arms), list(map(expense_of, arms)))
+    cells = make_cells(plan, arms, losses := dict[Any, Loss]())
+    work.losses += losses.values()
+    return Result(plan, arms, work, cells, list(map(expense_of, arms)))
 
 
 def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> Result:

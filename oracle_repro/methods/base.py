@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from oracle_repro.checks import Checked
-from oracle_repro.errors import UnsupportedPipelineError
+from oracle_repro.errors import InputError, UnsupportedPipelineError
 from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.registry import load_metric
@@ -23,6 +25,22 @@ RELATIVES = {"hpsv2.1": "hpsv2", "hpsv2": "hpsv2.1", "clip-h": "clip", "clip": "
 
 def with_relatives(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*names, *(RELATIVES.get(name, name) for name in names)]))
+
+
+def as_plain(value: Any, others: list[Any]) -> Any:
+    """Whatever JSON cannot hold exactly is added to `others`."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Path):
+        return str(value)
+    if type(value) in (list, tuple):
+        return [as_plain(each, others) for each in value]
+    if type(value) is dict:
+        return {str(name): as_plain(each, others) for name, each in value.items()}
+    if isinstance(value, Checked) and not isinstance(value, Method) and is_built_in(type(value)):
+        return dict(value)
+    others.append(value)
+    return name_of(value)
 
 
 class Method(Checked):
@@ -77,7 +95,9 @@ class Method(Checked):
 
     def briefly(self) -> Self:
         """For a check: with the least effort that still does every kind of work."""
-        return self.changed(**{self.effort: 2} if self.effort else {})
+        with suppress(InputError):  # a plug-in may allow no effort so small
+            return self.changed(**{self.effort: 2} if self.effort else {})
+        return self
 
     def check_fit(self, job: Job) -> None:
         lacks = [f"its family gives no {x}" for x in self.requires if not job.model.offers(x)]
@@ -88,19 +108,22 @@ class Method(Checked):
     def title(cls) -> str:
         return cls.id
 
+    def _values(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in type(self).model_fields if name in vars(self)}
+
     def settings(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", fallback=name_of)
+        """As JSON holds them. A function or any other object stands as its name."""
+        return {name: as_plain(value, []) for name, value in self._values().items()}
 
     def own_parts(self) -> list[Any]:
         """What its results depend on that is the user's code, or that `settings` only names."""
         kinds = (type(each) for each in (self, *self.scorers))
-        parts: list[Any] = [kind for kind in kinds if not is_built_in(kind)]
-        self.model_dump(mode="json", fallback=parts.append)
+        as_plain(self._values(), parts := [kind for kind in kinds if not is_built_in(kind)])
         return parts
 
     def given(self) -> dict[str, Any]:
         """The settings that were not left to their defaults."""
-        return {k: getattr(self, k) for k in type(self).model_fields if k in self.model_fields_set}
+        return {name: v for name, v in self._values().items() if name in self.model_fields_set}
 
     def changed(self, **settings: Any) -> Self:
         """A copy that has loaded nothing, with the settings given to this one, and these."""
@@ -119,7 +142,14 @@ class Method(Checked):
         """The settings that are not at their defaults, which are all that a store's key holds."""
         blank = self.model_construct()
         usual = blank.model_copy(update=blank.defaults_on(traits)).settings()
-        return {name: v for name, v in self.settings().items() if v != usual.get(name, ...)}
+
+        def is_usual(name: str, value: Any) -> bool:  # to Python, False is 0
+            return name in usual and (usual[name], type(usual[name]) is bool) == (
+                value,
+                type(value) is bool,
+            )
+
+        return {name: value for name, value in self.settings().items() if not is_usual(name, value)}
 
     @cached_property
     def scorers(self) -> list[Metric]:

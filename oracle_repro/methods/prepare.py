@@ -100,6 +100,7 @@ def running_users_code(job: Job) -> Iterator[None]:
         for part in vars(job.model.pipe).values():
             if isinstance(part, nn.Module):
                 stack.enter_context(frozen(part))
+        stack.enter_context(job.meter.watching_scripts())
         with torch.enable_grad(), blaming(), explain_out_of_memory(TASK, MEMORY_ADVICE):
             yield
 

@@ -48,7 +48,12 @@ def find_method(name: Any) -> tuple[type[Method], dict[str, Any]]:
         raise InputError(f"{name!r} is neither a Method nor a function of a job.")
     if isabstract(found):
         raise InputError(f"The method {found.__name__} needs a function run(self, job).")
-    return found if isinstance(found, type) else function_method(found), settings
+    kind: type[Method] = found if isinstance(found, type) else function_method(found)
+    if kind.effort not in (None, *kind.model_fields):
+        raise InputError(
+            f"The effort of {kind.id} must name one of its settings, not {kind.effort!r}."
+        )
+    return kind, settings
 
 
 def load_method(name: Any, pipe: Any = None, /, **settings: Any) -> Method:

@@ -185,8 +185,10 @@ class Metric(ABC):
 
     @torch.no_grad()
     def checked_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
+        if is_plugin := not is_built_in(type(self)):  # it may draw on them, and a search keeps one
+            images = [image.copy() for image in images]
         with (
-            nullcontext() if is_built_in(type(self)) else blaming(),
+            blaming() if is_plugin else nullcontext(),
             explain_out_of_memory(f"scoring {self.name}", "use --device cpu"),
         ):
             values = self.measure_batch(images, prompts)

@@ -8,9 +8,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 import torch
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
 
 from oracle_repro.models.base import Model
 from oracle_repro.models.operations import Operations
@@ -131,6 +134,23 @@ class Meter(Stopwatch):
                 stack.enter_context(network.register_forward_pre_hook(hook, with_kwargs=True))
             with self.timing(), self.operations:
                 yield
+
+    @contextmanager
+    def watching_scripts(self) -> Iterator[None]:
+        """TorchScript makes no Python calls, so it is run again, untimed, to be counted."""
+
+        def call(module: Any, *args: Any, **kwargs: Any) -> Any:
+            output = torch.nn.Module.__call__(module, *args, **kwargs)
+            if is_thread(self.thread) and self.running:
+                with self.paused(), torch.no_grad(), FlopCounterMode(display=False) as counter:
+                    module.forward(*args, **kwargs)
+                first = next(filter(torch.is_tensor, tree_leaves(output)), torch.zeros(0))
+                self.operations.add(first, counter.get_total_flops(), counter.get_total_flops())
+            return output
+
+        # A global hook would slow every other network.
+        with patch.object(torch.jit.ScriptModule, "__call__", call):
+            yield
 
     def cost(self) -> Cost:
         model = self.model

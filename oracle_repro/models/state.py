@@ -2,7 +2,9 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -48,20 +50,50 @@ def of_module(module: nn.Module) -> Iterator[Any]:
             yield name, plainly(value)
 
 
-def of_part(part: Any, of_tensor: Callable[[Tensor], str]) -> Iterator[Any]:
-    yield type(part).__name__
+def of_scheduler(scheduler: Any) -> Iterator[Any]:
+    """Every call changes most of its attributes, so it is known by the steps that it would take."""
+    yield [name for name, value in vars(scheduler).items() if callable(value)]
+    fresh = deepcopy(scheduler)
+    with suppress(TypeError, ValueError):  # it may need more than a number
+        fresh.set_timesteps(4, **{"mu": 1} if fresh.config.get("use_dynamic_shifting") else {})
+        yield [getattr(fresh, name, torch.zeros(0)).tolist() for name in ("timesteps", "sigmas")]
+
+
+def of_weights(network: nn.Module, exactly: bool) -> Iterator[str]:
+    from accelerate.utils import align_module_device, has_offloaded_params
+
+    for module in network.modules():
+        # Offloading by layer keeps the weights outside the module, where no plug-in would write.
+        with (
+            align_module_device(module, "cpu")
+            if exactly and has_offloaded_params(module)
+            else nullcontext()
+        ):
+            weights = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+            yield from list(map(digest_of if exactly else checksum, weights))
+
+
+def of_part(part: Any, exactly: bool) -> Iterator[Any]:
+    yield plainly(part)
     if isinstance(config := getattr(part, "config", None), dict):
         yield plainly(config)
     if isinstance(part, nn.Module):
         yield from (list(of_module(module)) for module in part.modules())
-        yield from map(of_tensor, part.state_dict().values())
-    elif hasattr(part, "added_tokens_decoder"):
-        yield len(part), part.model_max_length, part.pad_token
+        yield from of_weights(part, exactly)
+    elif hasattr(part, "set_timesteps"):
+        yield from of_scheduler(part)
+    elif is_tokenizer(part):
+        yield len(part), sorted(part.added_tokens_decoder), part.model_max_length, part.pad_token
 
 
-def state_of(pipe: Any, of_tensor: Callable[[Tensor], str] = checksum) -> State:
+def is_tokenizer(part: Any) -> bool:
+    return hasattr(part, "added_tokens_decoder")
+
+
+def state_of(pipe: Any, exactly: bool = False) -> State:
+    """With checksums of the weights, or if `exactly` with their hashes, which takes longer."""
     parts = {name: part for name, part in vars(pipe).items() if not name.startswith("_")}
-    found = {name: str(list(of_part(part, of_tensor))) for name, part in parts.items()}
+    found = {name: str(list(of_part(part, exactly))) for name, part in parts.items()}
     return found | {"configuration": str(plainly(dict(pipe.config)))}
 
 
@@ -75,7 +107,7 @@ class Lent:
     def __init__(self, pipe: Any) -> None:
         self.pipe, self.state = pipe, state_of(pipe)
         self.hash = hashlib.sha256(
-            str(sorted(state_of(pipe, digest_of).items())).encode()
+            str(sorted(state_of(pipe, exactly=True).items())).encode()
         ).hexdigest()
         networks = [part for part in vars(pipe).values() if isinstance(part, nn.Module)]
         owners = [pipe, pipe.scheduler, *(m for network in networks for m in network.modules())]
@@ -87,8 +119,12 @@ class Lent:
         is_small = weight_bytes(*networks) <= MOST_COPIED
         weights = (x for network in networks for x in (*network.parameters(), *network.buffers()))
         self.weights = [(x, x.detach().clone()) for x in weights if is_small]
+        self.tokenizers = [(x, deepcopy(x)) for x in vars(pipe).values() if is_tokenizer(x)]
 
     def restore(self) -> None:
+        for tokenizer, spare in self.tokenizers:
+            if list(of_part(tokenizer, False)) != list(of_part(spare, False)):
+                vars(tokenizer).update(vars(deepcopy(spare)))
         for now, before in self.entries:
             if list(now) != list(before) or any(now[k] is not v for k, v in before.items()):
                 now.clear()

@@ -10,6 +10,7 @@ import ast
 import hashlib
 import re
 import sys
+import uuid
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from itertools import takewhile
@@ -25,6 +26,8 @@ from oracle_repro.plugins.ownership import INSTALLED, LIBRARIES, is_users
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
+HEAP_TYPE = 1 << 9  # the flag of a class that Python code made
+OF_EVERY_MODULE = vars(torch.nn.Module()).keys() - {"training"}
 # What each of these is made of.
 PARTS: dict[Any, tuple[str, ...]] = {
     partial: ("func", "args", "keywords"),
@@ -37,9 +40,11 @@ PARTS: dict[Any, tuple[str, ...]] = {
 
 
 def digest_of(tensor: torch.Tensor) -> str:
-    if tensor.is_meta or tensor.is_sparse or type(tensor.data) is not torch.Tensor:
-        return repr(tensor)  # it has no plain bytes
-    data = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    if tensor.is_meta:
+        return uuid.uuid4().hex  # nothing says that it equals any other
+    if type(tensor.data) is not torch.Tensor or tensor.is_quantized:
+        tensor = tensor.dequantize()
+    data = tensor.detach().to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy()
     return f"{tensor.dtype} {tuple(tensor.shape)} {hashlib.sha256(data.data).hexdigest()}"
 
 
@@ -65,6 +70,23 @@ def names_in(code: CodeType) -> list[str]:
     return list(dict.fromkeys([*code.co_names, *inner]))
 
 
+def namespace_of(kind: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(kind.__module__), "__dict__", {})
+
+
+def is_from_library(kind: type) -> bool:
+    if kind.__module__ == "builtins":  # which is also where code that `exec` ran claims to be from
+        return not kind.__flags__ & HEAP_TYPE
+    return not is_users(namespace_of(kind))
+
+
+def attributes(module: torch.nn.Module) -> dict[str, Any]:
+    """Those that its own class gave it. A library's private ones are caches and the like."""
+    is_own = not is_from_library(type(module))
+    found = ((name, x) for name, x in vars(module).items() if name not in OF_EVERY_MODULE)
+    return {name: x for name, x in found if is_own or not name.startswith("_")}
+
+
 class Recipe:
     def __init__(self, *values: Any) -> None:
         self.seen: dict[int, tuple[int, Any]] = {}  # it keeps each value, so that no id comes twice
@@ -79,6 +101,8 @@ class Recipe:
         if isinstance(value, PLAIN):
             yield repr(value)
         elif isinstance(value, tuple | list):
+            if type(value) not in (tuple, list):  # a named tuple may have methods
+                yield from self.words(type(value))
             yield f"{len(value)} items"
             if isinstance(value, tuple) or self.is_new(value):
                 yield from (word for each in value for word in self.words(each))
@@ -153,9 +177,7 @@ class Recipe:
         return code, bound, self.source(namespace), self.named(namespace, names_in(code), set())
 
     def of_class(self, kind: type) -> Any:
-        namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
-        # Code that `exec` ran has the module "builtins".
-        if namespace.get(kind.__name__) is kind and not is_users(namespace):
+        if is_from_library(kind):
             return kind.__module__, kind.__qualname__
         body = [
             (name, value)
@@ -164,15 +186,14 @@ class Recipe:
         ]
         fields = kind.model_fields.items() if issubclass(kind, BaseModel) else ()
         defaults = [(name, field.default) for name, field in fields]
-        own = self.source(namespace) if is_users(namespace) else []
-        return kind.__name__, kind.__bases__, body, defaults, own
+        return kind.__name__, kind.__bases__, body, defaults, self.source(namespace_of(kind))
 
     def of_object(self, value: Any) -> Any:
         state = getattr(value, "__dict__", {})
         if isinstance(value, torch.nn.Module):
-            return [type(module) for module in value.modules()], repr(value), value.state_dict()
+            buffers = list(value.buffers())  # a state has only those that are saved
+            return [(type(x), attributes(x)) for x in value.modules()], value.state_dict(), buffers
         if "__wrapped__" in state:  # as by `functools.cache`
             return state["__wrapped__"]
-        module = sys.modules.get(type(value).__module__)
         said = re.sub(r" at 0x\w+", "", repr(value))  # an address changes from run to run
-        return (type(value), said, state) if not module or is_users(vars(module)) else said
+        return said if is_from_library(type(value)) else (type(value), said, state)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pydantic import Field
 
-from oracle_repro import Method
+from oracle_repro import FailureWarning, Method
 from oracle_repro.methods.budget import fit_effort
 
 
@@ -36,7 +36,33 @@ class Knob(Method):
 def test_the_effort_that_fits(cost, budget, effort):
     tried = []
     assert fit_effort(Knob(), budget, lambda m: tried.append(m.n) or cost(m.n)) == effort
-    assert len(tried) <= 8
+    assert len(tried) <= 9
+
+
+def test_an_effort_that_is_refused_or_fails_is_passed_over():
+    class Pairs(Knob):
+        n: int = Field(default=4, ge=1, multiple_of=2)
+
+    assert fit_effort(Pairs(), 9.5, lambda method: None if method.n == 2 else method.n + 1) == 8
+
+
+def test_a_sweep_is_paired_by_its_value_whatever_the_budget(quick):
+    def scaled(job, steps, eta=1):
+        return job.initial * (1 + eta)
+
+    sweep = {"eta": [0.01, float("inf")]}
+    with pytest.warns(FailureWarning):
+        result = quick("oracle(steps=1, eta=0.1)", scaled, sweep=sweep, budget=2, limit=1)
+    assert ([x["sweep"] for x in result.costs[2:]], "plot" in result.data) == (
+        [0.01, "Infinity"],
+        True,
+    )
+
+    asked = {"against": scaled, "sweep": {"eta": [0.01, 0.2]}, "budget": 2, "limit": 1}
+    gains = quick("oracle(steps=1)", **asked).gains
+    assert {(x["sweep"], x["against"]) for x in gains} == {
+        (v, f"scaled(eta={v})") for v in (0.01, 0.2)
+    }
 
 
 def redraw(job, n=1):
@@ -67,7 +93,7 @@ def test_every_method_spends_the_budget_or_says_why_not(quick):
         )
     assert (costs["redraw"]["fitted"], costs["idle"]["settings"]) == ({"n": 2}, {"steps": 3})
     reasons = {
-        "idle": "its cost does not grow with its steps; it spends 1.00 runs",
+        "idle": "its cost was not found to grow with its steps; it spends 1.00 runs",
         "oracle(steps=1)": "you set its steps",
         "stable-noise": "iterations=1 is as near as its effort comes",
         "<lambda>": "it has no setting for its effort",

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import accelerate
 import numpy as np
 import PIL.Image
 import pytest
@@ -60,6 +61,17 @@ def test_a_pipeline_is_known_by_what_it_holds():
         lambda: pipe.to(torch.bfloat16),
     ]
     assert len({first, *((change(), describe(pipe).identity)[1] for change in changes)}) == 5
+
+
+def test_offloaded_weights_and_a_schedulers_shift_count_too():
+    def identity(change):
+        change(pipe := load_pipeline("mini-sd3", device="cpu"))
+        accelerate.cpu_offload(pipe.transformer, torch.device("cpu"))
+        return describe(pipe).identity
+
+    changes = [bool, bool, lambda pipe: pipe.scheduler.set_shift(0.2)]
+    changes.append(lambda pipe: pipe.transformer.proj_out.weight.data.mul_(2))
+    assert len(set(map(identity, changes))) == 3
 
 
 def test_a_folder_of_a_true_architecture_is_checked_and_then_run(tmp_path):
@@ -144,6 +156,7 @@ def seed(images, texts):
         ({"methods": "mine.py"}, "Say which method of that file"),
         ({"methods": lambda: None}, "must take a job"),
         ({"methods": "golden-noise"}, "None of the methods can run.* NPNet was trained"),
+        ({"methods": {"gaussian": "oracle"}}, "give your method another"),
         ({"method": "oracle"}, "compare has no setting method"),
         ({"metrics": lambda images: None}, r"must take \(images, prompts\)"),
         ({"metrics": seed}, "a column seed already"),

@@ -1,6 +1,7 @@
 """A user's own code: edits to it, and its failures."""
 
 import json
+import os
 import textwrap
 from functools import cache, partial
 from pathlib import Path
@@ -8,7 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from oracle_repro import FailureWarning, load_method, load_metric, load_pipeline
+from oracle_repro import (
+    FailureWarning,
+    Metric,
+    load_method,
+    load_metric,
+    load_pipeline,
+    prepare_noise,
+)
 from oracle_repro.models.state import state_of
 from oracle_repro.plugins.naming import parse_call
 from oracle_repro.plugins.recipe import Recipe
@@ -93,6 +101,75 @@ def test_a_notebooks_function_is_known_by_all_that_it_reaches():
     assert hash_of() == hash_of(other="1")
 
 
+def test_an_object_is_known_by_its_class_and_all_that_it_holds():
+    def hash_of(kind, sign=1, k=1):
+        source = {
+            "dataclass": "@dataclasses.dataclass\nclass Loss:\n  k: int",
+            "tuple": "class Loss(typing.NamedTuple):\n  k: int",
+            "module": "class Loss(torch.nn.Module):\n"
+            "  def __init__(self, k):\n    super().__init__()\n    self._k = k",
+        }[kind]
+        source = (
+            f"import dataclasses, typing, torch\n{source}\n  def __call__(self, x): return {sign}"
+        )
+        exec(source, names := {"__name__": "__main__"})
+        return Recipe(*load_method("oracle", objective=names["Loss"](k)).own_parts()).hash
+
+    for kind in ("dataclass", "tuple", "module"):
+        assert len({hash_of(kind), hash_of(kind), hash_of(kind, sign=-1), hash_of(kind, k=2)}) == 3
+
+
+def test_a_change_that_no_key_holds_also_changes_the_budgets_effort(quick, monkeypatch):
+    def mine(job, n=1):
+        for _ in range(n * int(os.environ["TIMES"])):
+            job.images(job.initial)
+        return job.initial.roll(int(os.environ["TIMES"]), -1)
+
+    found = []
+    for times in "12":
+        monkeypatch.setenv("TIMES", times)
+        cost = quick(mine, budget=5, limit=1).costs[1]
+        found.append((cost["fitted"]["n"], round(cost["runs"])))
+    assert found == [(4, 5), (2, 5)]
+
+
+def test_a_scorer_cannot_draw_on_the_image_that_is_kept(minis):
+    def scribbles(images, texts):
+        return [image.paste("white", (0, 0, 64, 64)) or 0 for image in images]
+
+    noise = prepare_noise(minis("mini-turbo"), "a ring", "best-of-n(n=1)", scorer=scribbles)
+    assert noise.images[0].getextrema()[0][0] < 255
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_network_costs_what_it_does_in_python(mini):
+    def operations(network):
+        def method(job):
+            network(job.initial.requires_grad_()).sum().backward()
+            return job.initial
+
+        return prepare_noise(mini, "a ring", method).cost.operations
+
+    network = torch.nn.Conv2d(4, 8, 3).requires_grad_(False)
+    traced = torch.jit.trace(network, torch.zeros(1, 4, 16, 16))
+    assert operations(traced) == operations(network) > 0
+
+
+def test_a_summary_that_fails_costs_only_its_metric(quick):
+    class Spread(Metric):
+        per_image = False
+
+        def measure_batch(self, images, prompts):
+            return [0] * len(images)
+
+        def summarise(self, rows, prompts):
+            return 1 // int(rows.sum())
+
+    with pytest.warns(FailureWarning, match="Spread.summarise .* raised ZeroDivisionError"):
+        result = quick("gaussian", metrics=["judge", Spread])
+    assert {"judge", "Spread"} & {cell["metric"] for cell in result.cells} == {"judge"}
+
+
 def test_functions_of_one_name_have_keys_of_their_own():
     def scaled(job, by=1):
         return by * job.initial
@@ -173,6 +250,17 @@ def turns_on_freeu(job):
     return job.initial
 
 
+def patches_the_step(job):
+    step = job.model.pipe.scheduler.step
+    job.model.pipe.scheduler.step = lambda output, *more, **named: step(0 * output, *more, **named)
+    return job.initial
+
+
+def adds_a_token(job):
+    job.model.pipe.tokenizer.add_tokens("circle")
+    return job.initial
+
+
 def antithetic(job):
     return -job.initial
 
@@ -186,6 +274,8 @@ FAULTS = {
     leaves_a_hook: "leaves_a_hook changed the pipeline's unet",
     swaps_the_scheduler: "changed the pipeline's scheduler",
     turns_on_freeu: "changed the pipeline's unet",
+    patches_the_step: "changed the pipeline's scheduler",
+    adds_a_token: "changed the pipeline's tokenizer",
 }
 
 
@@ -199,10 +289,10 @@ def test_a_faulty_method_is_named_and_the_other_rows_are_as_without_it(quick, is
     with pytest.warns(FailureWarning, match=r'return \{\}\["missing"\]'):
         result = quick(*FAULTS, antithetic, **asked)
     lost = {loss["method"]: loss for loss in result.lost}
-    assert [text in lost[fault.__name__]["reason"] for fault, text in FAULTS.items()] == [True] * 8
-    assert (len(result.lost), "oracle_repro" in lost["raises"]["traceback"]) == (16, False)
+    assert [text in lost[fault.__name__]["reason"] for fault, text in FAULTS.items()] == [True] * 10
+    assert (len(result.lost), "oracle_repro" in lost["raises"]["traceback"]) == (20, False)
     assert (state_of(pipe), pipe.unet.is_gradient_checkpointing) == (before, True)
-    alone = quick(antithetic, store="other", **asked)
+    alone = quick(antithetic, store="other", **asked | {"models": "mini-turbo"})
     assert [x["mini-clip"] for x in result.samples] == [x["mini-clip"] for x in alone.samples]
 
 
@@ -234,6 +324,7 @@ def small_clip():
     return load_metric("mini-clip", device="cpu")
 
 
+@torch.no_grad()
 def redness(images, texts):
     return [image.getpixel((32, 32))[0] for image in images]
 

@@ -96,6 +96,7 @@ def test_a_name_stays_text_in_every_form(result, tmp_path):
     assert AWKWARD in repr(result).replace("\n", "")
     for html in (result._repr_html_(), result.samples._repr_html_()):
         assert ("<table>" in html, "<b>" in html, "&lt;b&gt;" in html) == (True, False, True)
+    assert result.lost._repr_html_() == "No records"
     assert {row["method"] for row in csv.DictReader(io.StringIO(result.csv()))} >= {f"'{AWKWARD}"}
     assert r"a\_b \$x" in result.markdown()
     assert AWKWARD in [x.get_text() for x in result.plot(tmp_path / "a.svg").legends[0].texts]

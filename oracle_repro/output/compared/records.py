@@ -1,20 +1,20 @@
 """A finished comparison as plain values, which need no code to be read again."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby, islice
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from oracle_repro.comparing.planning import ComparisonPlan
-from oracle_repro.engine.cells import Cell, columns_of, make_cell
+from oracle_repro.engine.cells import Cell, cell_or_loss, columns_of
 from oracle_repro.engine.columns import GAIN, LEVEL
 from oracle_repro.engine.experiment import ANGLE, NORM
 from oracle_repro.engine.gathering import Expense
 from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.run import Result
 from oracle_repro.engine.store.files import Record
+from oracle_repro.methods.base import as_plain
 from oracle_repro.methods.budget import spends
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.gaussianity import LEVEL as TEST_LEVEL
@@ -25,13 +25,13 @@ from oracle_repro.models.traits import MINIATURE_NOTE
 from oracle_repro.output.data import Records
 from oracle_repro.output.notes import mishaps_of_rows
 from oracle_repro.output.samples import sample_records
-from oracle_repro.plugins.ownership import name_of
 
 MOST_TESTED = 1000  # of a row's noises, each of which must be read from the disk
 
 
 def plain(value: Any) -> Any:
-    return to_jsonable_python(value, fallback=name_of)
+    """Infinity, which a setting may be and JSON may not, becomes a text."""
+    return json.loads(json.dumps(value), parse_constant=str)
 
 
 def place(plan: ComparisonPlan, model: str, prompts: str, label: str) -> Record:
@@ -43,7 +43,7 @@ def place(plan: ComparisonPlan, model: str, prompts: str, label: str) -> Record:
         "method": entry.method,
         "label": label,
         "budget": entry.budget,
-        "sweep": plain(entry.sweep if of_model is None else of_model),
+        "sweep": plain(as_plain(entry.sweep if of_model is None else of_model, [])),
         "control": entry.is_control,
     }
 
@@ -64,7 +64,7 @@ def against_controls(plan: ComparisonPlan) -> Iterator[Record]:
         for label, (arm, own) in rows.items():
             for control in (x for x in plan.controls.get((arm.model, label), ()) if x in rows):
                 for name in (x for x in plan.asked if x in own and x in rows[control][1]):
-                    if cell := make_cell(own[name], rows[control][1][name], GAIN):
+                    if cell := cell_or_loss(own[name], rows[control][1][name], GAIN, {}):
                         kind = {"control_method": rows[control][0].method.id}
                         yield cell_record(plan, cell, control) | kind
 
@@ -81,7 +81,7 @@ def budget_note(plan: ComparisonPlan, arm: Arm, runs: float | None) -> str | Non
     elif not entry.budget:
         why = f"you set its {effort}"
     elif arm.model not in entry.row.fitted:
-        why = f"its cost does not grow with its {effort}"
+        why = f"its cost was not found to grow with its {effort}"
     else:
         why = f"{effort}={getattr(arm.method, effort)} is as near as its effort comes"
     return f"cannot use the budget, since {why}; it spends {runs:.2f} runs."

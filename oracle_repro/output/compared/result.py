@@ -23,6 +23,8 @@ class RecordList(list[dict[str, Any]]):
     """A list of dictionaries, which a notebook shows as a table."""
 
     def _repr_html_(self) -> str:
+        if not self:
+            return "No records"
         hidden = [
             name for record in self[:1] for name, x in record.items() if type(x) in (dict, list)
         ]
