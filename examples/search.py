@@ -11,7 +11,7 @@ from oracle_repro import Method, Outcome
 
 class Shortlist(Method):
     effort = "candidates"  # the setting that a budget chooses
-    chooses = True  # it picks among seeds, so a random turn is no control for it
+    chooses = True  # among seeds, so keeping the seed's own noise is worth no note
 
     candidates: int = Field(default=3, ge=1)
     look_at: float = Field(default=0.5, ge=0, le=1)  # as a share of the steps

@@ -39,7 +39,7 @@ class Checked(BaseModel):
         if len(ends) == 2:
             whole = int in (field.annotation, *get_args(field.annotation))
             wanted = f"a {'whole ' * whole}number from {ends[0]:.10g} to {ends[1]:.10g}"
-        wanted = wanted.replace("a boolean", "true or false")
+        wanted = wanted.replace("a boolean", "true or false").replace("a integer", "a whole number")
         return f"{name} must be {wanted}, not {fault['input']!r}."
 
 

@@ -77,5 +77,6 @@ def check_complete(result: Result) -> None:
         f"the {f'{metric} scores' if metric else 'images'} of {arm.row} on {arm.model}"
         for arm, metric in result.broken
     ]
-    if names:
-        raise NothingWorkedError(f"These failed throughout: {'; '.join(dict.fromkeys(names))}.")
+    if names := list(dict.fromkeys(names)):
+        more = [f"and {len(names) - 3} more"] * (len(names) > 3)
+        raise NothingWorkedError(f"These failed throughout: {'; '.join(names[:3] + more)}.")

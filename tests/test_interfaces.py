@@ -166,7 +166,7 @@ def test_the_commands_take_plug_ins(tmp_path, monkeypatch):
         ("math:absent", "AttributeError"),
         ("math:pi", "neither a Method nor a function"),
         (Method, "needs a function run"),
-        (lambda job: job.initial[0], r"must return a tensor of shape \(1, 4, 16, 16\), not \(4,"),
+        (lambda job: job.initial[0], r"job.initial's shape, \(1, 4, 16, 16\), not \(4,"),
         (lambda job: None, "not NoneType"),
         (lambda job: Outcome(job.initial, details=[{}, {}]), "all samples or none"),
     ],

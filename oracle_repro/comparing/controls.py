@@ -18,8 +18,7 @@ from oracle_repro.metrics.registry import METRICS
 from oracle_repro.plugins.naming import write_call
 from oracle_repro.plugins.ownership import is_built_in
 
-# In radians. A turn beyond the second is as good as another seed, which Gaussian noise shows.
-TURNS = (1e-4, 1.2)
+LEAST_TURN = 1e-4  # in radians
 SAME_TURN = 0.1  # rows whose angles differ by less than this share have one control
 CONTROLS = (Gaussian, RandomRotation, BestOfN)  # which need none themselves
 
@@ -64,19 +63,23 @@ class Controls:
             if type(arm.method) not in CONTROLS and tried
         }
 
-    def add(self, entry: Entry) -> str:
+    def add(self, entry: Entry, arm: Arm) -> str:
+        """It is set against the same row as the first method that it serves."""
+        entry = entry.with_row(against=arm.plan.experiment.reference_of(arm.row))
         if entry.row.label in self.taken:
             entry = entry.with_row(label=f"{entry.row.label} (control)")
         return self.added.setdefault(entry.row.label, entry).row.label
 
     def turn(self, arm: Arm, tried: Tried) -> str | None:
-        if arm.method.chooses or not TURNS[0] <= tried.angle <= TURNS[1]:
+        if arm.method.chooses or tried.angle < LEAST_TURN:
             return None
         for label, angle in self.turns.items():
             if abs(angle / tried.angle - 1) < SAME_TURN:
                 return label
         angle = float(f"{tried.angle:.2g}")
-        label = self.add(control(RandomRotation, f"Random turn of {angle:g}", {"angle": angle}))
+        label = self.add(
+            control(RandomRotation, f"Random turn of {angle:g}", {"angle": angle}), arm
+        )
         self.turns[label] = angle
         return label
 
@@ -91,4 +94,4 @@ class Controls:
         is_usual = scorer == arm.traits.scorer
         settings = {"n": n} | ({} if is_usual else {"scorer": scorer})
         label = f"Best of {n}" + ("" if is_usual else f" by {name}")
-        return self.add(control(BestOfN, label, settings))
+        return self.add(control(BestOfN, label, settings), arm)

@@ -30,7 +30,7 @@ PROMPT_FILES = (".txt", ".csv", ".tsv", ".json", ".jsonl")
 # The other columns of a sample's record.
 TAKEN = {NORM, ANGLE, SECONDS, DIVERSITY, *SAMPLING} | set(
     """model prompts method label budget sweep control prompt seed image moved runs id group
-    total_seconds recomputed peak_bytes dtype batch_size settings""".split()
+    total_seconds recomputed peak_bytes dtype batch_size settings category""".split()
 )
 
 

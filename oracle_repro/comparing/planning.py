@@ -73,7 +73,8 @@ class ComparisonPlan(Plan):
 
     def with_entries(self, entries: list[Entry], **changes: Any) -> "ComparisonPlan":
         linked = {
-            x.row.label: x.with_row(against=reference_for(x, self.references)) for x in entries
+            x.row.label: x.with_row(against=x.row.against or reference_for(x, self.references))
+            for x in entries
         }
         rows = {label: entry.row for label, entry in linked.items()}
         experiment = self.experiment.model_copy(update={"rows": rows})

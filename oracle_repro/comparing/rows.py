@@ -41,6 +41,11 @@ def method_name(given: Any) -> str:
 
 def entries_for(name: str, given: Any, request: Request) -> list[Entry]:
     """A setting that the user gave stays, whatever the sweep or the budget."""
+    if not (isinstance(given, str | Method) or callable(given)):
+        raise InputError(
+            f"The method {name} is {given!r:.60}, which names none. In an experiment file, all "
+            "other options go above [methods]."
+        )
     (kind, own), swept = find_method(given), request.swept
     if name == GAUSSIAN and kind is not Gaussian:
         raise InputError("gaussian is the name of the seeds' own noise; give your method another.")

@@ -49,7 +49,10 @@ class Audit:
         fate = "are reused" if self.agrees else "stay in the store, but are made again"
         who = "An earlier run" if self.is_routine else "Other code"
         about = f"{who} stored the {what} of {self.method} on {self.model}."
-        return f"{about} They {fate}, as {self.reason}."
+        hint = " If you changed nothing, the result may depend on its batch or on chance." * (
+            self.is_routine and not self.agrees
+        )
+        return f"{about} They {fate}, as {self.reason}.{hint}"
 
 
 def shake(z: Tensor, seed: int) -> Tensor:

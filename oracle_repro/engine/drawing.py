@@ -85,7 +85,7 @@ def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
         for arm in doubted and work.progress(doubted, len(doubted), f"Auditing {first.model}"):
             work.note(audit_samples(arm, shop))
         task = f"Drawing with {first.model}"
-        in_turn = sorted(arms, key=lambda arm: bool(arm.recipe))  # a plug-in may do any harm
+        in_turn = sorted(arms, key=lambda arm: bool(arm.recipe))  # each plug-in costs a reload
         count, tasks = work.tasks(in_turn, lambda arm, x: len(x) - len(arm.stored(x)), task)
         work.images += count
         attempts.run(partial(draw_batch, shop), tasks)

@@ -26,6 +26,7 @@ from oracle_repro.methods.sphere import turns
 
 FEWEST, MOST = 4, 8  # samples; the second where one batch holds them
 ALIKE = 0.03
+NEW_NOISE = 1.2  # in radians; a noise that is further from the seed's is as good as another seed
 
 
 class Unknown(Exception):
@@ -35,7 +36,7 @@ class Unknown(Exception):
 @dataclass(frozen=True)
 class Tried:
     runs: float = 0
-    angle: float = 0  # in radians
+    angle: float = 0  # in radians: the mean of the samples that were turned, and not replaced
     optimised: tuple[str, ...] = ()
     refusal: str | None = None  # why the method cannot serve this model
 
@@ -76,8 +77,8 @@ class Pilot:
         batches = (samples[start : start + size] for start in range(0, len(samples), size))
         if not (found := [tried for batch in batches for tried in self.each(arm, batch)]):
             return None
-        runs, angle = fmean(x.runs for x in found), fmean(x.angle for x in found)
-        return replace(found[0], runs=runs, angle=angle)
+        angle = fmean([x.angle for x in found if x.angle < NEW_NOISE] or [0])
+        return replace(found[0], runs=fmean(x.runs for x in found), angle=angle)
 
     def is_trusted(self, arm: Arm, note: Record) -> bool:
         if not arm.is_opaque:

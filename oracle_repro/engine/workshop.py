@@ -1,5 +1,6 @@
 """A loaded model, and the steps from a batch of samples to its noise and its images."""
 
+import random
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -36,6 +37,20 @@ def root_mean_square(z: torch.Tensor) -> float:
     return z.cpu().double().square().mean().sqrt().item()
 
 
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """The global generators of Python, NumPy and PyTorch, which are put back afterwards."""
+    before = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([device] * (device.type == "cuda")):
+            for start in (random.seed, np.random.seed, torch.manual_seed):
+                start(seed)
+            yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+
+
 def unit_of(job: Job) -> str:
     """What a plain image's operations depend on. A negative prompt is one for the whole model."""
     return job.sampling.model_dump_json(exclude={"negative_prompt"})
@@ -52,6 +67,7 @@ class Workshop:
         self.barred: dict[str, str] = {}  # the rows that changed the pipeline, and what to say
         self.runs: dict[str, float] = {}  # the operations of one plain image
         self.state: State | None = None  # of the pipeline, before the present row began
+        self.touched_by: str | None = None  # the plug-in's row that last had the pipeline
         self.recomputes = False  # the pipeline came with that turned on
 
     @cached_property
@@ -67,7 +83,7 @@ class Workshop:
         return pipe
 
     def close(self) -> None:
-        self.row = self.state = None
+        self.row = self.state = self.touched_by = None
         if vars(self).pop("pipe", None) is not None:
             free_memory()
 
@@ -80,11 +96,9 @@ class Workshop:
     def guarding(self, arm: Arm, job: Job) -> Iterator[None]:
         """If a plug-in changes the pipeline, its row ends and the model is loaded anew."""
         self.state = before = self.state or state_of(self.pipe)
-        devices = [job.model.device] * (job.model.device.type == "cuda")
         try:
-            with blaming(), torch.random.fork_rng(devices):
-                # So that `torch.randn` repeats from run to run, but is not the seeds' own noise.
-                torch.manual_seed(int(key_of(job.seeds)[:8], 16))
+            # So that `torch.randn` repeats from run to run, but is not the seeds' own noise.
+            with blaming(), seeded(int(key_of(job.seeds)[:8], 16), job.model.device):
                 yield
         finally:
             if changed := changes(before, state_of(self.pipe)):
@@ -101,6 +115,9 @@ class Workshop:
         """A row recomputes its activations once it has run out of memory, and not before."""
         if arm.row in self.barred:
             raise PluginError(self.barred[arm.row])
+        if self.touched_by not in (None, arm.row):  # no guard can see all that a plug-in may do
+            self.close()
+        self.touched_by = arm.row if arm.recipe else None
         if (row := (arm.row, arm.method.settings())) != (self.row and self.row[0]):
             self.row, self.state = (row, arm.method.changed().on(arm.traits)), None
         assert self.row

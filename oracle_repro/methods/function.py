@@ -36,6 +36,8 @@ def function_method(function: Callable[..., Any]) -> type[Method]:
         (taken := signature(function)).bind_partial("job")
     except (TypeError, ValueError):
         raise InputError(f"The method {name} must take a job as its first argument.") from None
+    if next(iter(taken.parameters)) == "images":
+        raise InputError(f"{name} takes images, so it is a metric and no method.")
     settings = filter(can_be_setting, list(taken.parameters.values())[1:])
     defaults = {each.name: ... if each.default is each.empty else each.default for each in settings}
     fields: dict[str, Any] = {name: (Any, default) for name, default in defaults.items()}

@@ -60,13 +60,15 @@ class Finished:
     run: float  # the operations of one plain image, which are the unit of `runs`
 
 
-def checked(result: Any, job: Job, name: str) -> Outcome:
+def checked(result: Any, job: Job, method: Method) -> Outcome:
     """With its traces and details as plain values, which a store can hold."""
     outcome = result if isinstance(result, Outcome) else Outcome(result)
-    latents, shape = outcome.latents, tuple(job.initial.shape)
+    name, latents, shape = method.id, outcome.latents, tuple(job.initial.shape)
     if not isinstance(latents, Tensor) or latents.shape != shape:
         found = tuple(latents.shape) if isinstance(latents, Tensor) else type(latents).__name__
-        raise PluginError(f"{name} must return a tensor of shape {shape}, not {found}.")
+        raise PluginError(
+            f"{name} must return a tensor of job.initial's shape, {shape}, not {found}."
+        )
     if not latents.is_floating_point():
         raise PluginError(f"{name} must return floating-point numbers, not {latents.dtype}.")
     try:
@@ -86,6 +88,8 @@ def checked(result: Any, job: Job, name: str) -> Outcome:
     if images is not None and not all(isinstance(x, Image) and x.size == size for x in images):
         raise PluginError("The images of {} must be PIL images of {}×{}.".format(name, *size))
     if not (latents.to(job.model.dtype).isfinite().all() and all(map(math.isfinite, values))):
+        if not is_built_in(type(method)):
+            raise NonFiniteGradientError(f"{name} returned NaN or infinity.")
         raise NonFiniteGradientError(
             f"{name} met NaN or infinity in {job.model.dtype}; check the model's weights, lower "
             "the learning rate, or use bfloat16 or float32."
@@ -118,7 +122,7 @@ def prepare(job: Job, method: Method) -> PreparedNoise:
             stack.enter_context(running_users_code(job))
         with job.held, job.meter.measuring():
             result = method.run(job)
-        outcome = checked(result, job, method.id)
+        outcome = checked(result, job, method)
         return PreparedNoise(
             latents=outcome.latents.detach().to(model.device, model.dtype, copy=True),
             initial=initial,

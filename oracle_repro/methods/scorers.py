@@ -55,6 +55,10 @@ class Scorers:
             self.meter.count_backward("scorer", scores)
             return scores
         if torch.is_tensor(images):
+            if images.requires_grad:
+                raise InputError(
+                    f"{metric.name} has no gradient; choose another, or detach the images."
+                )
             images = as_images(
                 self.meter.model, images.detach().permute(0, 2, 3, 1).float().numpy(force=True)
             )

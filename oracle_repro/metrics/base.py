@@ -198,8 +198,8 @@ class Metric(ABC):
             raise PluginError(f"{self.name} must give numbers, not {values!r:.80}.") from None
         if rows.shape[:1] != (len(images),):
             raise PluginError(
-                f"{self.name} must give a value for each of {len(images)} images, but its result "
-                f"has the shape {tuple(rows.shape)}."
+                f"{self.name} must give a list with one value for each image, but for a list of "
+                f"{len(images)} its result has the shape {tuple(rows.shape)}."
             )
         return rows
 

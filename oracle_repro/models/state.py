@@ -73,10 +73,15 @@ def of_weights(network: nn.Module, exactly: bool) -> Iterator[str]:
             yield from list(map(digest_of if exactly else checksum, weights))
 
 
+def configuration(part: Any) -> list[dict[str, Any]]:
+    """diffusers keeps each entry twice, as an item and as an attribute, and reads either."""
+    config = getattr(part, "config", None)
+    return [x for x in (config, getattr(config, "__dict__", None)) if isinstance(x, dict)]
+
+
 def of_part(part: Any, exactly: bool) -> Iterator[Any]:
     yield plainly(part)
-    if isinstance(config := getattr(part, "config", None), dict):
-        yield plainly(config)
+    yield from map(plainly, configuration(part))
     if isinstance(part, nn.Module):
         yield from (list(of_module(module)) for module in part.modules())
         yield from of_weights(part, exactly)
@@ -94,7 +99,7 @@ def state_of(pipe: Any, exactly: bool = False) -> State:
     """With checksums of the weights, or if `exactly` with their hashes, which takes longer."""
     parts = {name: part for name, part in vars(pipe).items() if not name.startswith("_")}
     found = {name: str(list(of_part(part, exactly))) for name, part in parts.items()}
-    return found | {"configuration": str(plainly(dict(pipe.config)))}
+    return found | {"configuration": str(plainly(configuration(pipe)))}
 
 
 def changes(before: State, after: State) -> list[str]:
@@ -115,7 +120,8 @@ class Lent:
         inner = [
             x for each in owners for x in vars(each).values() if type(x) in (dict, OrderedDict)
         ]
-        self.entries = [(x, dict(x)) for x in (*map(vars, owners), *inner)]
+        configs = [x for part in (pipe, *vars(pipe).values()) for x in configuration(part)]
+        self.entries = [(x, dict(x)) for x in (*map(vars, owners), *inner, *configs)]
         is_small = weight_bytes(*networks) <= MOST_COPIED
         weights = (x for network in networks for x in (*network.parameters(), *network.buffers()))
         self.weights = [(x, x.detach().clone()) for x in weights if is_small]
@@ -128,7 +134,8 @@ class Lent:
         for now, before in self.entries:
             if list(now) != list(before) or any(now[k] is not v for k, v in before.items()):
                 now.clear()
-                now.update(before)
+                for name, value in before.items():  # a configuration refuses `update`
+                    now[name] = value
         for weight, copy in self.weights:
             if checksum(weight) != checksum(copy):
                 weight.data = copy.clone()

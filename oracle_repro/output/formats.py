@@ -27,9 +27,9 @@ def terminal_lines(grid: Grid, console: Console) -> Iterator[Text]:
     for index, name in enumerate(grid.header):
         is_name, longest = index < grid.labels, max(map(len, [*name.split(), *grid.column(index)]))
         justify: Any = "left" if is_name else "right"
-        table.add_column(
-            Text(name), justify=justify, overflow="fold", width=None if is_name else longest
-        )
+        word = min(30, max(map(len, " ".join([name, *grid.column(index)]).split()), default=0))
+        sizes: Any = {"min_width": word} if is_name else {"width": longest}
+        table.add_column(Text(name), justify=justify, overflow="fold", **sizes)
     for row in grid.rows:
         table.add_row(*(Text(visible(text)) for text in row) if row[1:] else (Text(HEADING),))
     headings = (visible(row[0]) for row in grid.rows if len(row) == 1)
@@ -46,7 +46,7 @@ def print_page(page: Page, console: Console) -> None:
             continue
         gap = "\n" * (not index or isinstance(page[index - 1], str))
         console.print(Text(gap + visible(part.title), style="bold"))
-        for grid in part.in_parts(console.width):
+        for grid in part.in_parts(console.width, folding=part.folds):
             console.print(*terminal_lines(grid, console), "", sep="\n")
 
 

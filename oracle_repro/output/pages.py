@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from oracle_repro.engine.experiment import NORM, OVERALL, SECONDS
-from oracle_repro.engine.statistics import FEWEST_PROMPTS
+from oracle_repro.engine.statistics import FEWEST_IN_CATEGORY, FEWEST_PROMPTS
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.paper.definitions import OBJECTIVE_GAIN
 
@@ -22,8 +22,8 @@ LABELS = {name: metric.label for name, metric in METRICS.items()} | {
 }
 FEW = "*"
 FEW_NOTE = (
-    f"{FEW} Too few prompts: with under {FEWEST_PROMPTS} different ones, or a tiny category, an "
-    "interval can be too narrow."
+    f"{FEW} Too few prompts: with under {FEWEST_PROMPTS} different ones, or under "
+    f"{FEWEST_IN_CATEGORY} in a category, an interval can be too narrow."
 )
 
 
@@ -33,18 +33,20 @@ class Grid:
     header: list[str]
     rows: list[list[str]]  # a row of one text is the heading of those below it
     labels: int = 1  # the columns at the left that name a row
-    widest: int = 30  # in characters; in a terminal, a longer name may be folded
+    folds: bool = False  # in a terminal, names are folded at their spaces before a row is cut
 
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows if len(row) > 1]
 
-    def in_parts(self, width: int, widest: int | None = None) -> Iterator["Grid"]:
+    def in_parts(self, width: int, widest: int = 30, folding: bool = False) -> Iterator["Grid"]:
         """Of so many characters, each with the names of the rows, so that no number is cut. A text
         that is longer than `widest` can be folded."""
 
         def needs(index: int) -> int:
             texts = [*self.header[index].split(), *self.column(index)]
-            return min(max(map(len, texts), default=0), widest or self.widest) + 2
+            if folding and index < self.labels:
+                texts = " ".join(texts).split()
+            return min(max(map(len, texts), default=0), widest) + 2
 
         names, parts = list(range(self.labels)), [[self.labels]]
         for index in range(self.labels + 1, len(self.header)):

@@ -18,7 +18,7 @@ RECORDED = ("moved", NORM, SECONDS, "total_seconds", "runs", "recomputed", "peak
 # These are too long for a page, and are in JSON and CSV.
 LONG = ["image", "settings", "command", "peak_bytes", "recomputed", "total_seconds", "batch_size"]
 SETUP = ["num_inference_steps", "guidance_scale", "dtype", "id", "group"]
-PLACE = ["method", "model", "prompts", "label", "budget", "sweep", "control"]
+PLACE = ["method", "model", "prompts", "label", "budget", "sweep", "control", "category"]
 
 
 def values_of(arm: Arm, scores: dict[str, Scored]) -> dict[str, float]:
@@ -48,7 +48,8 @@ def sample_records(arm: Arm) -> Iterator[dict[str, Any]]:
         origin, details = stored.record["provenance"], stored.record["details"]
         record = names | {"prompt": prompt.text, "seed": seed} | values_of(arm, scores)
         record |= {"image": str(stored.path)} | {name: stored.record[name] for name in RECORDED}
-        record |= {ANGLE: angle_of(stored)} if arm.plan.experiment.shows_angle else {}
+        if arm.plan.experiment.shows_angle:
+            record |= {ANGLE: angle_of(stored), "category": prompt.category or None}
         record |= {k: v for k, v in details.items() if k not in record and not isinstance(v, list)}
         record |= {"id": prompt.id, "group": prompt.group} | arm.setup.given()
         record |= {"dtype": origin["dtype"], "batch_size": int(origin["batch_size"])}

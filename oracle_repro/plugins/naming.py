@@ -112,6 +112,8 @@ def parse_call(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def write_value(value: Any) -> str:
+    if type(value) is float:
+        return repr(float(f"{value:.12g}"))  # without the trace that `linspace` leaves
     return name_of(value) if callable(value) else value if isinstance(value, str) else repr(value)
 
 

@@ -93,10 +93,10 @@ def test_every_method_spends_the_budget_or_says_why_not(quick):
         )
     assert (costs["redraw"]["fitted"], costs["idle"]["settings"]) == ({"n": 2}, {"steps": 3})
     reasons = {
-        "idle": "its cost was not found to grow with its steps; it spends 1.00 runs",
-        "oracle(steps=1)": "you set its steps",
-        "stable-noise": "iterations=1 is as near as its effort comes",
-        "<lambda>": "it has no setting for its effort",
+        "idle": "the cost was not found to grow with steps",
+        "oracle(steps=1)": "you set steps",
+        "stable-noise": "iterations=1 comes nearest, at 5.",
+        "<lambda>": "no setting is named as an effort (steps, ",
     }
     for name, reason in reasons.items():
         assert f"{name} cannot use the budget, since {reason}" in " ".join(repr(result).split())
@@ -107,6 +107,8 @@ def test_several_budgets_are_paired_by_budget_and_plotted(command, monkeypatch):
     data = json.loads(command(*options).stdout)
     pairs = {(x["label"], x["against"]) for x in data["gains"] if not x["control"]}
     assert pairs == {(f"oracle at {n} runs", f"best-of-n at {n} runs") for n in (2, 3)}
+    turns = [x["against"] for x in data["gains"] if "turn" in x["label"] and x["metric"] == "judge"]
+    assert turns == [f"best-of-n at {n} runs" for n in (2, 3)]
     assert not any(cost["label"].startswith("Best of") for cost in data["costs"])  # it has those
     assert Path(data["plot"]).read_bytes().startswith(b"\x89PNG")
 

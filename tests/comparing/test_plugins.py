@@ -2,10 +2,12 @@
 
 import json
 import os
+import random
 import textwrap
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -205,7 +207,7 @@ def test_an_edit_that_no_audit_would_see_is_made_again(quick):
 
 def test_a_method_that_uses_torchs_own_generator_repeats(quick):
     def fresh(job):
-        return torch.randn_like(job.initial)
+        return torch.randn_like(job.initial) * (1 + np.random.rand() + random.random())
 
     state = torch.get_rng_state()
     first, second = (quick(fresh, store=store).noise[1] for store in "ab")
@@ -261,6 +263,11 @@ def adds_a_token(job):
     return job.initial
 
 
+def sets_an_attribute(job):
+    job.model.pipe.scheduler.config.prediction_type = "epsilon"
+    return job.initial
+
+
 def antithetic(job):
     return -job.initial
 
@@ -268,13 +275,14 @@ def antithetic(job):
 FAULTS = {
     raises: "raises (test_plugins.py, line",
     leaves: "raised SystemExit: 3",
-    nan: "nan met NaN",
-    flat: "flat must return a tensor of shape (1, 4, 16, 16), not (1, 1024)",
+    nan: "nan returned NaN",
+    flat: "flat must return a tensor of job.initial's shape, (1, 4, 16, 16), not (1, 1024)",
     doubles_a_weight: "doubles_a_weight changed the pipeline's unet",
     leaves_a_hook: "leaves_a_hook changed the pipeline's unet",
     swaps_the_scheduler: "changed the pipeline's scheduler",
     turns_on_freeu: "changed the pipeline's unet",
     patches_the_step: "changed the pipeline's scheduler",
+    sets_an_attribute: "changed the pipeline's scheduler",
     adds_a_token: "changed the pipeline's tokenizer",
 }
 
@@ -289,11 +297,20 @@ def test_a_faulty_method_is_named_and_the_other_rows_are_as_without_it(quick, is
     with pytest.warns(FailureWarning, match=r'return \{\}\["missing"\]'):
         result = quick(*FAULTS, antithetic, **asked)
     lost = {loss["method"]: loss for loss in result.lost}
-    assert [text in lost[fault.__name__]["reason"] for fault, text in FAULTS.items()] == [True] * 10
-    assert (len(result.lost), "oracle_repro" in lost["raises"]["traceback"]) == (20, False)
+    assert [text in lost[fault.__name__]["reason"] for fault, text in FAULTS.items()] == [True] * 11
+    assert (len(result.lost), "oracle_repro" in lost["raises"]["traceback"]) == (22, False)
     assert (state_of(pipe), pipe.unet.is_gradient_checkpointing) == (before, True)
     alone = quick(antithetic, store="other", **asked | {"models": "mini-turbo"})
     assert [x["mini-clip"] for x in result.samples] == [x["mini-clip"] for x in alone.samples]
+
+
+def test_a_change_that_the_guard_misses_spoils_no_other_row_even_in_an_audit(quick, monkeypatch):
+    monkeypatch.setattr("oracle_repro.engine.workshop.state_of", lambda pipe: {})
+    asked = {"metrics": "mini-clip", "limit": 1}
+    quick(sets_an_attribute, **asked)
+    *_, after = quick(sets_an_attribute, "oracle(steps=0)", **asked).samples
+    plain, spoiled = quick(sets_an_attribute, **asked).samples
+    assert after["mini-clip"] == plain["mini-clip"] != spoiled["mini-clip"]
 
 
 def test_a_faulty_metric_or_reference_costs_only_itself(command):

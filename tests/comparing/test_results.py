@@ -12,10 +12,12 @@ import pandas as pd
 import PIL.Image
 import pytest
 import torch
+from rich.console import Console
 
 from oracle_repro import InputError, compare, load_metric, load_prompts, prepare_noise
-from oracle_repro.output.compared.page import answer
+from oracle_repro.output.compared.page import answer, comparison_page
 from oracle_repro.output.compared.records import frontier
+from oracle_repro.output.formats import print_page
 from tests.support.commands import python, run
 
 AWKWARD = r"=a_b $x^$ <b>&%\emph"
@@ -52,6 +54,23 @@ def test_the_records_agree_with_what_pandas_makes_of_the_samples(result):
     assert turn["value"] == pytest.approx((wide["oracle"] - wide[turn["against"]]).mean())
     assert json.loads(json.dumps(result.data)) == result.data
     assert "verdict" not in json.dumps(result.data)
+
+
+def test_an_accuracy_is_the_mean_of_the_samples_categories(result):
+    by_category = pd.DataFrame(result.samples).groupby(["label", "category"]).judge.mean()
+    levels = {x["label"]: x["value"] for x in result.cells if x["metric"] == "judge"}
+    assert by_category.groupby("label").mean().to_dict() == pytest.approx(levels)
+
+
+@pytest.mark.parametrize("factor", [1e9, 1e-9])
+def test_no_name_is_broken_to_make_room_for_numbers(result, factor):
+    data = json.loads(json.dumps(result.data).replace('"oracle"', '"oracle(objective=a.py:b)"'))
+    for cell in (x for x in data["cells"] + data["gains"] if x["metric"] == "brightness"):
+        cell |= {name: factor * cell[name] for name in ("value", "low", "high")}
+        cell["interval"] = [cell["low"], cell["high"]]
+    print_page(comparison_page(data), Console(file=(text := io.StringIO()), width=80))
+    starts = [line.split()[0] for line in text.getvalue().splitlines() if line.startswith("orac")]
+    assert (set(starts), " 0.000000" in text.getvalue()) == ({"oracle(objective=a.py:b)"}, False)
 
 
 def test_a_sample_is_the_image_that_the_pipeline_draws(result, minis):

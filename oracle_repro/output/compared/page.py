@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import groupby
 
 from oracle_repro.engine.cells import finding
 from oracle_repro.engine.statistics import Estimate
@@ -15,7 +14,6 @@ from oracle_repro.prompts.pairing.listing import counted
 
 MOST_NAMED = 4
 UNCLEAR = "no clear difference for"
-WIDEST = 14  # a method's name is folded before its row is cut in two
 FOUND = {
     "gain": "a gain from",
     "loss": "a loss from",
@@ -40,26 +38,29 @@ def label_of(data: Record, column: str) -> str:
     return f"{data['metrics'][metric]['label']}: {LABELS[category].lower()}"
 
 
-def digits_of(data: Record, column: str) -> int:
-    """Enough to show two digits of half a typical interval's width."""
+def form_of(data: Record, column: str) -> str:
+    """Enough digits to show two of half a typical interval's width."""
     if data["metrics"].get(column.partition("/")[0], {}).get("is_accuracy"):
-        return 1
-    own = [x for x in data["gains"] + data["cells"] if x["metric"] == column and x["interval"]]
-    widths = sorted(x["high"] - x["low"] for x in own if x["high"] > x["low"]) or [0.1]
-    return min(8, max(1, 1 - math.floor(math.log10(widths[len(widths) // 4] / 2))))
+        return ".1f"
+    own = [x for x in data["gains"] + data["cells"] if x["metric"] == column]
+    widths = sorted(x["high"] - x["low"] for x in own if x["interval"] and x["high"] > x["low"])
+    largest = max((abs(x["value"]) for x in own), default=0)
+    width = widths[len(widths) // 4] if widths else largest / 100 or 0.1
+    digits = max(0, 1 - math.floor(math.log10(width / 2)))
+    return ".2e" if largest >= 1e6 or 0 < largest < 1e-3 else f".{min(digits, 6)}f"
 
 
 class Numbers:
     def __init__(self, data: Record, column: str) -> None:
-        self.digits = digits_of(data, column)
+        self.form = form_of(data, column)
 
     def level(self, cell: Record) -> str:
-        return figure(cell["value"], f".{self.digits}f") + "†" * bool(cell["optimised"])
+        return figure(cell["value"], self.form) + "†" * bool(cell["optimised"])
 
     def gain(self, cell: Record | None) -> list[str]:
         if cell is None:
             return ["", "", ""]
-        form, few = f"+.{self.digits}f", FEW * (cell["too_few"] and bool(cell["interval"]))
+        form, few = f"+{self.form}", FEW * (cell["too_few"] and bool(cell["interval"]))
         value = figure(cell["value"], form) + "†" * cell["optimised"]
         return [value, span(cell["interval"], form) + few, cell["finding"]]
 
@@ -96,7 +97,7 @@ def answer(data: Record) -> str:
 
 
 def scores(data: Record, group: Record, columns: list[str]) -> Grid:
-    rows: list[list[str]] = []
+    rows, has_several = list[list[str]](), len(data["references"]) > 1
     for column in columns:
         numbers = Numbers(data, column)
         levels, gains = (
@@ -112,9 +113,11 @@ def scores(data: Record, group: Record, columns: list[str]) -> Grid:
             spent = [(runs, ".2f"), (seconds, ".3f" if (seconds or 0) < 1 else ".1f")]
             texts = [format(x, form) if x and is_first else "" for x, form in spent]
             level = numbers.level(levels[label]) if label in levels else "failed"
-            rows.append([label, *texts, level, *numbers.gain(gains.get(label))])
-    header = ["Method", "Runs", "Seconds", "Score", "Gain", "95% interval", "Finding"]
-    return Grid(title_of(group), header, rows, widest=WIDEST)
+            over = [gains[label]["against"] if label in gains else ""] * has_several
+            rows.append([label, *over, *texts, level, *numbers.gain(gains.get(label))])
+    header = ["Runs", "Seconds", "Score", "Gain", "95% interval", "Finding"]
+    names = ["Method", *["Against"] * has_several]
+    return Grid(title_of(group), names + header, rows, len(names), folds=True)
 
 
 def controls(data: Record, group: Record, columns: list[str]) -> Grid:
@@ -125,7 +128,7 @@ def controls(data: Record, group: Record, columns: list[str]) -> Grid:
             rows.append([label_of(data, column)])
             rows += [[gain["label"], gain["against"], *numbers.gain(gain)] for gain in found]
     header = ["Method", "Minus", "Gain", "95% interval", "Finding"]
-    return Grid("Each method against its controls", header, rows, labels=2, widest=WIDEST)
+    return Grid("Each method against its controls", header, rows, labels=2, folds=True)
 
 
 def noise(data: Record, group: Record) -> Grid:
@@ -136,12 +139,12 @@ def noise(data: Record, group: Record) -> Grid:
         rows.append([each["label"], f"{each['norm']:.4f}", f"{each['angle']:.3f}", looks])
         if DIVERSITY in data["metrics"]:
             level = each[DIVERSITY]
-            rows[-1].append("" if level is None else figure(level, f".{numbers.digits}f"))
+            rows[-1].append("" if level is None else figure(level, numbers.form))
             rows[-1] += numbers.gain(changes.get(each["label"]))[:2]
     header = ["Method", "Norm", "Angle", "Looks Gaussian", "Diversity", "Change", "95% interval"]
     if DIVERSITY not in data["metrics"]:
         return Grid("The noise", header[:4], rows)
-    return Grid("The noise, and diversity across one prompt's seeds", header, rows, widest=WIDEST)
+    return Grid("The noise, and diversity across one prompt's seeds", header, rows, folds=True)
 
 
 def on_the_run(data: Record, group: Record) -> Iterator[str]:
@@ -160,17 +163,22 @@ def on_the_run(data: Record, group: Record) -> Iterator[str]:
             efforts.setdefault(f"{cost['method']} ran with {name}=", []).append(str(value))
     if said := [start + listed(values) for start, values in efforts.items()]:
         yield f"To fit the budget{'s' * bool(data['budgets'][1:])}, {'; '.join(said)}."
-    yield from (f"{cost['label']} {cost['budget_note']}" for cost in costs if cost["budget_note"])
+    for note in filter(None, dict.fromkeys(cost["budget_note"] for cost in costs)):
+        yield f"{listed([cost['label'] for cost in costs if cost['budget_note'] == note])} {note}"
 
 
 def failures(data: Record) -> Iterator[str]:
-    def where(loss: Record) -> tuple[str, str, str]:
-        return loss["model"], loss["label"], loss["metric"] or ""
-
-    for (model, label, metric), group in groupby(sorted(data["lost"], key=where), key=where):
-        first, *others = group
-        what = counted(len(others) + 1, f"{metric} score" if metric else "image")
-        start = f"Failed: {what} of {label} on {model}"
+    """One sentence for each method or metric that failed."""
+    groups: dict[tuple[str, str], Records] = {}
+    for loss in data["lost"]:
+        what = (
+            ("score", f"by {loss['metric']}")
+            if loss["metric"]
+            else ("image", f"of {loss['label']}")
+        )
+        groups.setdefault((what[0], f"{what[1]} on {loss['model']}"), []).append(loss)
+    for (kind, where), (first, *others) in groups.items():
+        start = f"Failed: {counted(len(others) + 1, kind)} {where}"
         yield f"{start}, first for {first['prompt']!r}. {first['reason']}"
     if data["lost"]:
         yield "A gain leaves out the pairs that failed. Another run tries them again."
@@ -178,9 +186,8 @@ def failures(data: Record) -> Iterator[str]:
 
 def legend(data: Record, grids: list[Grid]) -> Iterator[str]:
     texts = "".join(text for grid in grids for row in grid.rows for text in row[1:])
-    several = len({gain["against"] for gain in data["gains"]}) > 1
-    at = f" at the same {data['swept'] or 'budget'}, or else its first" * several
-    yield f"A gain is over {data['against']}{at}, paired by prompt and seed."
+    over = "the row under Against" if data["references"][1:] else data["against"]
+    yield f"A gain is over {over}, paired by prompt and seed."
     yield "Runs and seconds are the cost of one image. A plain image costs 1 run."
     if "†" in texts:
         yield "† The method optimised this metric or a close relative, so it is no fair test."

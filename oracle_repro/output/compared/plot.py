@@ -53,8 +53,7 @@ def draw_series(axes: Axes, points: list[Point], style: Record, place: Transform
     lows, highs = zip(*(point.ends for point in points), strict=True)
     axes.vlines(xs, lows, highs, style["color"], linewidth=1, transform=place)
     fill = "white" if any(point.optimised for point in points) else style["color"]
-    is_joined = points[1:] and points[0].series != ALL_TURNS
-    line = ("--" if points[0].is_control else "-") if is_joined else "none"
+    line = ("--" if points[0].is_control else "-") if points[1:] else "none"
     shape: Record = {"markerfacecolor": fill, "markersize": 6, "linestyle": line, "linewidth": 1.2}
     return axes.plot(xs, ys, transform=place, **style | shape)[0]
 
@@ -80,10 +79,17 @@ def draw_points(axes: Axes, points: list[Point], styles: dict[str, Record], is_s
     axes.margins(x=0.08)
     axes.autoscale_view()
     axes.autoscale(False)
+
+    def shifted(by: float) -> Transform:
+        return axes.transData + ScaledTranslation(by / 72, 0, axes.figure.dpi_scale_trans)
+
     for index, name in enumerate(moving):
-        shift = is_sweep * 4 * (index - (len(moving) - 1) / 2)
-        place = axes.transData + ScaledTranslation(shift / 72, 0, axes.figure.dpi_scale_trans)
-        handles[name] = draw_series(axes, series[name], styles[name], place)
+        if name == ALL_TURNS:  # they all cost one run, and would hide one another
+            for number, point in enumerate(series[name], start=1):
+                handles[name] = draw_series(axes, [point], styles[name], shifted(3 * number))
+        else:
+            place = shifted(is_sweep * 4 * (index - (len(moving) - 1) / 2))
+            handles[name] = draw_series(axes, series[name], styles[name], place)
     if fixed:
         share, place = max(0.5, 1 - 0.07 * (len(fixed) + 1)), axes.get_yaxis_transform()
         make_room(axes, share)
@@ -136,6 +142,8 @@ def caption(data: Record, points: list[Point]) -> str:
     parts = ["Bars are 95% intervals" + ", paired by prompt and seed" * shows_gains(data) + "."]
     if not data["swept"]:
         parts.append("The frontier is the best mean at each cost or less.")
+        if any(point.series == ALL_TURNS for point in points):
+            parts.append("The random turns all cost 1, and are drawn apart.")
     if any(point.optimised for point in points):
         parts.append("† A hollow mark is in a metric that the method optimised.")
     return " ".join([*parts, data["note"] or ""])

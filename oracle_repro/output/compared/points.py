@@ -21,7 +21,7 @@ class Point(NamedTuple):
 
 def shows_gains(data: Record) -> bool:
     """Gains over different rows would not share a zero."""
-    return len({gain["against"] for gain in data["gains"]}) == 1
+    return bool(data["gains"]) and len(data["references"]) == 1
 
 
 def points_of(data: Record, group: Record, metric: str) -> Iterator[Point]:

@@ -16,6 +16,7 @@ from oracle_repro.engine.run import Result
 from oracle_repro.engine.store.files import Record
 from oracle_repro.methods.base import as_plain
 from oracle_repro.methods.budget import spends
+from oracle_repro.methods.function import EFFORTS
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.gaussianity import LEVEL as TEST_LEVEL
 from oracle_repro.methods.gaussianity import gaussianity
@@ -77,14 +78,18 @@ def budget_note(plan: ComparisonPlan, arm: Arm, runs: float | None) -> str | Non
     if any(spends(runs, budget) for budget in ([entry.budget] if entry.budget else budgets)):
         return None
     if effort is None:
-        why = "it has no setting for its effort"
+        why = (
+            f"no setting is named as an effort ({', '.join(EFFORTS)})"
+            if arm.recipe
+            else "there is no effort to set"
+        )
     elif not entry.budget:
-        why = f"you set its {effort}"
+        why = f"you set {effort}"
     elif arm.model not in entry.row.fitted:
-        why = f"its cost was not found to grow with its {effort}"
+        why = f"the cost was not found to grow with {effort}"
     else:
-        why = f"{effort}={getattr(arm.method, effort)} is as near as its effort comes"
-    return f"cannot use the budget, since {why}; it spends {runs:.2f} runs."
+        why = f"{effort}={getattr(arm.method, effort)} comes nearest, at {runs:.2f} runs"
+    return f"cannot use the budget, since {why}."
 
 
 def cost_record(plan: ComparisonPlan, arm: Arm, spent: Expense) -> Record:
@@ -157,6 +162,7 @@ def comparison_data(plan: ComparisonPlan, result: Result) -> Record:
             "against": plan.references[0].method
             if plan.references[1:]
             else plan.experiment.reference,
+            "references": [entry.row.label for entry in plan.references],
             "lead": lead,
             "budgets": plan.request.budget,
             "swept": plan.request.swept or None,

@@ -100,6 +100,7 @@ def of_comparison(note: Record) -> Record:
         "parts": [part if isinstance(part, str) else asdict(part) for part in parts],
         "plot": plot,
         "methods": list(dict.fromkeys(x["method"] for x in data["costs"] if not x["control"])),
+        "models": list(dict.fromkeys(group["name"] for group in data["groups"])),
         "date": note["date"],
         "other_code": note["code"] != fingerprint(),
     }
