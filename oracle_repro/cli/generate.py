@@ -26,7 +26,8 @@ def generate(
         str,
         Option(
             help="oracle, an ablation such as oracle-uniform, oracle-adaptive, oracle-balanced, "
-            "initno, stable-noise, reno, golden-noise, random-rotation, best-of-n, "
+            "initno, stable-noise, reno, golden-noise, random-rotation, best-of-n, seed-pruning, "
+            "cfg-rejection, attention-selection, zero-order, noise-level-guidance, "
             "or your own as file.py:name."
         ),
     ] = "oracle",

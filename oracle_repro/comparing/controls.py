@@ -11,9 +11,10 @@ from oracle_repro.engine.experiment import Row
 from oracle_repro.engine.gathering import optimised_by
 from oracle_repro.engine.pilot import Tried
 from oracle_repro.engine.plan import Arm
-from oracle_repro.methods.best_of_n import BestOfN, can_rank
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.random_rotation import RandomRotation
+from oracle_repro.methods.search.best_of_n import BestOfN
+from oracle_repro.methods.search.scored import can_rank
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.plugins.naming import write_call
 from oracle_repro.plugins.ownership import is_built_in

@@ -80,10 +80,16 @@ class Job:
                 f"The noise must be a tensor of shape {shape}, or several of those joined by "
                 f"torch.cat, not {found or type(noise).__name__}."
             )
-        times, sampling = len(noise) // shape[0], self.sampling
-        if isinstance(negatives := sampling.negative_prompt, list):
-            sampling = sampling.model_copy(update={"negative_prompt": negatives * times})
-        return Job(self.model, self.prompts * times, self.seeds * times, sampling, noise)
+        return self.of_rows(list(range(shape[0])) * (len(noise) // shape[0]), noise)
+
+    def of_rows(self, rows: list[int], noise: Tensor | None = None) -> "Job":
+        """These samples as a job of their own, from their own noise unless another is given."""
+        prompts, seeds = [self.prompts[i] for i in rows], [self.seeds[i] for i in rows]
+        if isinstance(negatives := (sampling := self.sampling).negative_prompt, list):
+            sampling = sampling.model_copy(update={"negative_prompt": [negatives[i] for i in rows]})
+        return Job(
+            self.model, prompts, seeds, sampling, self.initial[rows] if noise is None else noise
+        )
 
     @property
     def texts(self) -> list[str]:

@@ -5,14 +5,19 @@ from typing import Any
 
 from oracle_repro.errors import InputError
 from oracle_repro.methods.base import Method
-from oracle_repro.methods.best_of_n import BestOfN
 from oracle_repro.methods.function import function_method
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.golden_noise.method import GoldenNoise
 from oracle_repro.methods.initno.search import InitNO
+from oracle_repro.methods.noise_level_guidance import NoiseLevelGuidance
 from oracle_repro.methods.oracle.method import Oracle, SingleStep
 from oracle_repro.methods.random_rotation import RandomRotation
 from oracle_repro.methods.reno import ReNO
+from oracle_repro.methods.search.attention_selection import AttentionSelection
+from oracle_repro.methods.search.best_of_n import BestOfN
+from oracle_repro.methods.search.cfg_rejection import CfgRejection
+from oracle_repro.methods.search.seed_pruning import SeedPruning
+from oracle_repro.methods.search.zero_order import ZeroOrder
 from oracle_repro.methods.stable_noise import StableNoise, StableSelection
 from oracle_repro.models.families import model_for
 from oracle_repro.plugins.blame import blaming
@@ -35,6 +40,11 @@ METHODS: dict[str, Any] = {
     "golden-noise": GoldenNoise,
     "random-rotation": RandomRotation,
     "best-of-n": BestOfN,
+    "seed-pruning": SeedPruning,
+    "cfg-rejection": CfgRejection,
+    "attention-selection": AttentionSelection,
+    "noise-level-guidance": NoiseLevelGuidance,
+    "zero-order": ZeroOrder,
 }
 
 

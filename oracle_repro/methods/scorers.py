@@ -43,12 +43,14 @@ class Scorers:
             self.kept[key].forget()
         return self.kept[key]
 
-    def score(self, images: Sequence[Image] | Tensor, metric: Metric) -> Tensor:
-        """On the metric's printed scale."""
-        times, rest = divmod(len(images), len(self.prompts))
-        if rest or not times:
+    def score(
+        self, images: Sequence[Image] | Tensor, metric: Metric, prompts: list[Prompt] | None = None
+    ) -> Tensor:
+        """On the metric's printed scale. Without `prompts`, the images are whole batches."""
+        if not (prompts := prompts or self.prompts * (len(images) // len(self.prompts))) or len(
+            prompts
+        ) != len(images):
             raise InputError(f"There are {len(images)} images for {len(self.prompts)} prompts.")
-        prompts = self.prompts * times
         self.meter.count("scorer", len(images))
         if torch.is_tensor(images) and isinstance(metric, Reward):
             scores: Tensor = metric.scale * metric.reward(images, [p.text for p in prompts])

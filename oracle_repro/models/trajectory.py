@@ -13,7 +13,7 @@ from oracle_repro.errors import InputError, check_integer
 from oracle_repro.models.base import Conditioning, Model
 from oracle_repro.models.borrow import differentiable_vae
 from oracle_repro.models.inputs import check_latents, draw_noise
-from oracle_repro.models.levels import CLEAN, level_at, move
+from oracle_repro.models.levels import CLEAN, Level, level_at, move
 from oracle_repro.models.sampling import as_images
 from oracle_repro.models.traits import Sampling
 
@@ -66,6 +66,11 @@ class Trajectory:
         timestep: Tensor = self.scheduler.timesteps[self.taken]
         return timestep
 
+    @property
+    def level(self) -> Level:
+        """How much signal and noise the denoiser's input has."""
+        return level_at(self.scheduler, self.model.output_kind, self.timestep.item())
+
     def scaled(self) -> Tensor:
         """The denoiser's input."""
         scale = getattr(self.scheduler, "scale_model_input", lambda x, _: x)
@@ -105,8 +110,7 @@ class Trajectory:
         if self.done:
             return self.latents
         kind, wide = self.model.output_kind, torch.promote_types(self.model.dtype, torch.float32)
-        level = level_at(self.scheduler, kind, self.timestep.item())
-        return move(self.scaled().to(wide), self.guided().to(wide), kind, level, CLEAN)
+        return move(self.scaled().to(wide), self.guided().to(wide), kind, self.level, CLEAN)
 
     @torch.no_grad()
     def preview(self) -> Tensor:

@@ -24,6 +24,10 @@ BUDGETS = {
     "stable-noise-selection": {"candidates": 8, "round_trip_steps": 1},
     "reno": {"iterations": 4},
     "best-of-n": {"n": 3, "num_inference_steps": 1},
+    "seed-pruning": {"n": 2, "num_inference_steps": 2},
+    "cfg-rejection": {"candidates": 8, "num_inference_steps": 2, "guidance_scale": 4},
+    "attention-selection": {"candidates": 4, "num_inference_steps": 2, "look_at": 0.5},
+    "zero-order": {"rounds": 2, "neighbours": 2, "num_inference_steps": 1},
 }
 BRIEF = {
     name: BUDGETS.get(name, load_method(name).briefly().model_dump(exclude_unset=True))

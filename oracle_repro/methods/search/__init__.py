@@ -1,0 +1,1 @@
+"""Methods that try several noises, and keep the one that looks best."""
