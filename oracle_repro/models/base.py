@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import torch
@@ -98,7 +98,7 @@ class Model(ABC):
         is_miniature = "known_words" in self.pipe.tokenizer.init_kwargs
         return self.guess().in_miniature() if is_miniature else self.guess()
 
-    @property
+    @cached_property
     def device(self) -> torch.device:
         """Where the denoiser runs, which under offloading is not where its weights are."""
         return torch.device(self.pipe._execution_device)
