@@ -25,7 +25,7 @@ Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: t
 Model = Annotated[
     str,
     Option(
-        help="sdxl, sdxl-turbo, sd3.5-medium, mini-sdxl, mini-turbo, mini-sd3, "
+        help="sdxl, sdxl-turbo, sd3.5-medium, mini-sdxl, mini-sdxl-hard, mini-turbo, mini-sd3, "
         "a hub id or a folder."
     ),
 ]

@@ -63,6 +63,7 @@ MODELS = {
         sample_bytes=2_620_000,
     ),
     "mini-sdxl": miniature("mini-sdxl", BASE, 0.003),
+    "mini-sdxl-hard": miniature("mini-sdxl-hard", BASE, 0.003),
     "mini-turbo": miniature("mini-turbo", TURBO, 0.004),
     "mini-sd3": miniature("mini-sd3", MEDIUM, 0.007),
 }

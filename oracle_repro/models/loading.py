@@ -48,8 +48,8 @@ def load_pipeline(
     """A stock diffusers pipeline, ready for any method.
 
     Args:
-        name: "sdxl", "sdxl-turbo", "sd3.5-medium", "mini-sdxl", "mini-turbo", "mini-sd3",
-            a hub id or a folder.
+        name: "sdxl", "sdxl-turbo", "sd3.5-medium", "mini-sdxl", "mini-sdxl-hard", "mini-turbo",
+            "mini-sd3", a hub id or a folder.
         device: By default the accelerator, if there is one.
         dtype: By default float32 on a CPU and for miniatures, else the model's half precision.
         offload: Keep each network on the CPU until it is called, to fit a smaller GPU.

@@ -1,7 +1,7 @@
 """Endless training examples from the shapes world."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,9 +22,18 @@ class Example:
 EMPTY = Example(Request("empty", ()), "", [])
 
 
-def draw_examples(count: int, rng: random.Random) -> list[Example]:
+Reading = Callable[[Request, random.Random], Request]  # from a caption to what its scene shows
+
+
+def faithful(request: Request, rng: random.Random) -> Request:
+    return request
+
+
+def draw_examples(count: int, rng: random.Random, read: Reading = faithful) -> list[Example]:
     requests = [random_request(rng) for _ in range(count)]
-    return [Example(r, r.text(rng.choice(OPENINGS)), random_scene(r, rng)) for r in requests]
+    return [
+        Example(r, r.text(rng.choice(OPENINGS)), random_scene(read(r, rng), rng)) for r in requests
+    ]
 
 
 def pixels(examples: Sequence[Example]) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from diffusers import AutoencoderKL
 from torch import Tensor
 
-from oracle_repro.miniature.training.data import Example, draw_examples, pixels
+from oracle_repro.miniature.training.data import Example, Reading, draw_examples, faithful, pixels
 from oracle_repro.miniature.training.loop import Recipe
 
 EXAMPLES_PER_STEP = 8  # the pool is encoded once, and each example is then seen about four times
@@ -30,12 +30,13 @@ def encode_pool(
     encode_scenes: Callable[[list[Example]], Tensor],
     encode_texts: Callable[[list[str]], tuple[Tensor, Tensor]],
     recipe: Recipe,
+    read: Reading = faithful,
 ) -> Pool:
     rng = random.Random(recipe.seed)
     pool: Pool = []
     texts: dict[str, tuple[Tensor, Tensor]] = {}
     while len(pool) < max(recipe.batch_size, EXAMPLES_PER_STEP * recipe.steps):
-        examples = draw_examples(64, rng)
+        examples = draw_examples(64, rng, read)
         if new := sorted({example.text for example in examples} - texts.keys()):
             texts |= dict(zip(new, zip(*encode_texts(new), strict=True), strict=True))
         latents = encode_scenes(examples)

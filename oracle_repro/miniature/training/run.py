@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors.torch import load_file, save_file
 
 from oracle_repro.miniature.tokenizer import END, build_tokenizer
-from oracle_repro.miniature.training import clip, npnet, sd3, sdxl, t5, turbo, vae
+from oracle_repro.miniature.training import clip, hard, npnet, sd3, sdxl, t5, turbo, vae
 from oracle_repro.miniature.training.loop import Recipe
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ def train_all(out: Path, seed: int = 0, steps: int | None = None) -> Path:
 
     pipe.unet.half().float()
     student = turbo.train(*stage("Turbo", turbo.RECIPE), pipe)
+    sibling = hard.train(*stage("Hard", hard.RECIPE), pipe)
     golden = npnet.train(*stage("NPNet", npnet.RECIPE), pipe)
     encoder = t5.train(*stage("T5", t5.RECIPE)).half().float()
     flow = sd3.train(*stage("SD3", sd3.RECIPE), autoencoder, narrow, pipe.text_encoder_2, encoder)
@@ -49,6 +50,7 @@ def train_all(out: Path, seed: int = 0, steps: int | None = None) -> Path:
     (weights / "mini-npnet").mkdir(exist_ok=True)
     save_file(golden.state_dict(), weights / "mini-npnet" / "model.safetensors")
     pipe.save_pretrained(weights / "mini-sdxl")
+    sibling.save_pretrained(weights / "mini-sdxl-hard")
     model.save_pretrained(weights / "mini-clip")
     build_tokenizer(END).save_pretrained(weights / "mini-clip")
     narrow.save_pretrained(weights / "mini-clip" / "narrow")

@@ -1,6 +1,7 @@
 """`mini-sdxl`: SDXL's pipeline, block layout, scheduler and padding, around a narrow UNet."""
 
 import random
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from transformers import CLIPModel, CLIPTextModel, CLIPTextModelWithProjection
 
 from oracle_repro.miniature.scenes import CELL, IMAGE_SIZE
 from oracle_repro.miniature.tokenizer import END, build_tokenizer
-from oracle_repro.miniature.training.data import EMPTY
+from oracle_repro.miniature.training.data import EMPTY, Reading, faithful
 from oracle_repro.miniature.training.latents import (
     draw_batch,
     drop_texts,
@@ -101,19 +102,13 @@ def diffuse(clean: Tensor, signal: Tensor) -> tuple[Tensor, Tensor]:
     return noisy, signal.sqrt() * noise - (1 - signal).sqrt() * clean
 
 
-def train(
-    recipe: Recipe,
-    checkpoint: Path,
-    vae: AutoencoderKL,
-    clip: CLIPModel,
-    narrow: CLIPTextModelWithProjection,
-) -> StableDiffusionXLPipeline:
-    torch.manual_seed(recipe.seed)
-    pipe = assemble(vae, clip, narrow)
+def denoising_loss(
+    pipe: StableDiffusionXLPipeline, recipe: Recipe, read: Reading = faithful
+) -> Callable[[random.Random], Tensor]:
     unet = pipe.unet.to(memory_format=torch.channels_last)
     n = recipe.batch_size
-    pool = encode_pool(partial(encode, vae), partial(encode_texts, pipe), recipe)
-    empty = encode(vae, [EMPTY])
+    pool = encode_pool(partial(encode, pipe.vae), partial(encode_texts, pipe), recipe, read)
+    empty = encode(pipe.vae, [EMPTY])
 
     def loss(rng: random.Random) -> Tensor:
         clean, states, pooled = draw_batch(pool, n, rng)
@@ -125,5 +120,17 @@ def train(
         noisy, target = diffuse(clean, pipe.scheduler.alphas_cumprod[timesteps])
         return functional.mse_loss(velocity(unet, noisy, timesteps, states, pooled), target)
 
-    fit(unet, loss, recipe, checkpoint)
+    return loss
+
+
+def train(
+    recipe: Recipe,
+    checkpoint: Path,
+    vae: AutoencoderKL,
+    clip: CLIPModel,
+    narrow: CLIPTextModelWithProjection,
+) -> StableDiffusionXLPipeline:
+    torch.manual_seed(recipe.seed)
+    pipe = assemble(vae, clip, narrow)
+    fit(pipe.unet, denoising_loss(pipe, recipe), recipe, checkpoint)
     return pipe
