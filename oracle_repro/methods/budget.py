@@ -5,6 +5,7 @@ from collections.abc import Callable
 from oracle_repro.errors import InputError
 from oracle_repro.methods.base import Method
 
+IN_RUNS = "budget"  # a method with an effort of this name fits itself to it
 SLACK = 0.1  # best of 2 costs two runs and its scorer's work, and must still fit a budget of 2
 NEAR = 0.02  # an effort that leaves less than this share unspent ends the search
 MOST_EFFORT = 10_000
@@ -24,7 +25,9 @@ def spends(runs: float, budget: float) -> bool:
     return abs(runs / budget - 1) <= SLACK
 
 
-def fit_effort(method: Method, budget: float, cost: Callable[[Method], float | None]) -> int | None:
+def fit_effort(
+    method: Method, budget: float, cost: Callable[[Method], float | None]
+) -> float | None:
     """The most effort that stays within the budget, or the least if none does. It takes one more
     only where that spends the budget and this does not. None if no effort changes the cost.
 
@@ -33,6 +36,8 @@ def fit_effort(method: Method, budget: float, cost: Callable[[Method], float | N
     """
     if (name := method.effort) is None:
         return None
+    if name == IN_RUNS:
+        return budget
     runs: dict[int, float] = {}
 
     def nearest(aim: int, low: int, high: int) -> int | None:

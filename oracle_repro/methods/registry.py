@@ -16,6 +16,7 @@ from oracle_repro.methods.reno import ReNO
 from oracle_repro.methods.search.attention_selection import AttentionSelection
 from oracle_repro.methods.search.best_of_n import BestOfN
 from oracle_repro.methods.search.cfg_rejection import CfgRejection
+from oracle_repro.methods.search.redraw import Redraw
 from oracle_repro.methods.search.seed_pruning import SeedPruning
 from oracle_repro.methods.search.zero_order import ZeroOrder
 from oracle_repro.methods.stable_noise import StableNoise, StableSelection
@@ -45,6 +46,7 @@ METHODS: dict[str, Any] = {
     "attention-selection": AttentionSelection,
     "noise-level-guidance": NoiseLevelGuidance,
     "zero-order": ZeroOrder,
+    "redraw": Redraw,
 }
 
 

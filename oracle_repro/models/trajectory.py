@@ -18,6 +18,23 @@ from oracle_repro.models.sampling import as_images
 from oracle_repro.models.traits import Sampling
 
 
+def step_keywords(scheduler: Any, generator: Any) -> dict[str, Any]:
+    takes = inspect.signature(scheduler.step).parameters
+    return {k: v for k, v in {"generator": generator, "eta": 0.0}.items() if k in takes}
+
+
+def adds_noise(model: Model, sampling: Sampling) -> bool:
+    """Whether the sampler draws noise of its own. One that does not takes zeros to zeros."""
+    scheduler, x = model.scheduler_for(sampling), torch.zeros(1, 4, 2, 2)
+    extra = step_keywords(scheduler, torch.Generator().manual_seed(0))
+    with torch.random.fork_rng(devices=[]):  # a scheduler may take no generator
+        for timestep in scheduler.timesteps[:2]:  # one of second order adds none in its first
+            if hasattr(scheduler, "scale_model_input"):
+                scheduler.scale_model_input(x, timestep)
+            x = scheduler.step(0 * x, timestep, x, **extra).prev_sample
+    return bool(x.any())
+
+
 class Trajectory:
     """A batch of unit noise on its way to images, one step of the pipeline's scheduler at a time.
 
@@ -82,40 +99,51 @@ class Trajectory:
         """The denoiser's outputs for the next step, each shaped as the latents: the unconditional
         one if there is guidance, then the conditional. That step reuses them, so they are free."""
         if not self._outputs:
-            scaled, count, parts = self.scaled(), len(self.texts), []
-            for start in range(0, len(scaled), self.batch_size):
-                rows = slice(start, start + self.batch_size)
-                x, text = torch.cat([scaled[rows]] * count), self.rows_of(self.texts, rows)
-                output = self.model.denoise(x, self.timestep, self.model.join(text), self.sampling)
-                parts.append(output.chunk(count))
-            self._outputs = [torch.cat(branch) for branch in zip(*parts, strict=True)]
+            self._outputs = self._denoise(self.scaled(), self.timestep)
         return self._outputs
 
-    def guided(self) -> Tensor:
-        first, *second = self.branches()
+    def _denoise(self, scaled: Tensor, timestep: Tensor) -> list[Tensor]:
+        count, parts = len(self.texts), []
+        for start in range(0, len(scaled), self.batch_size):
+            rows = slice(start, start + self.batch_size)
+            x, text = torch.cat([scaled[rows]] * count), self.rows_of(self.texts, rows)
+            output = self.model.denoise(x, timestep, self.model.join(text), self.sampling)
+            parts.append(output.chunk(count))
+        return [torch.cat(branch) for branch in zip(*parts, strict=True)]
+
+    def guided(self, branches: list[Tensor] | None = None) -> Tensor:
+        first, *second = branches or self.branches()
         return first + self.sampling.guidance_scale * (second[0] - first) if second else first
 
     @torch.no_grad()
     def step(self, count: int = 1) -> None:
         """Take this many steps, or as many as are left."""
-        takes = inspect.signature(self.scheduler.step).parameters
-        extra = {k: v for k, v in {"generator": self.generators, "eta": 0.0}.items() if k in takes}
+        extra = step_keywords(self.scheduler, self.generators)
         for _ in range(min(count, self.steps - self.taken)):
             ahead = self.scheduler.step(self.guided(), self.timestep, self.latents, **extra)
             self.latents, self._outputs = ahead.prev_sample.to(self.latents.dtype), []
             self.taken += 1
 
-    def clean(self) -> Tensor:
-        """The finished latents, as the denoiser now predicts them."""
+    @torch.no_grad()
+    def clean(self, stops: Sequence[int] = ()) -> Tensor:
+        """The finished latents, as the denoiser now predicts them. With `stops`, which are the
+        numbers of later steps, it first leaps to each in turn, at the cost of one step a leap."""
         if self.done:
             return self.latents
         kind, wide = self.model.output_kind, torch.promote_types(self.model.dtype, torch.float32)
-        return move(self.scaled().to(wide), self.guided().to(wide), kind, self.level, CLEAN)
+        x, output, level, now = self.scaled().to(wide), self.guided(), self.level, self.taken
+        for stop in stops:
+            now = check_integer("A stop", stop, now + 1, self.steps - 1)
+            ahead = level_at(self.scheduler, kind, (time := self.scheduler.timesteps[now]).item())
+            x, level = move(x, output.to(wide), kind, level, ahead), ahead
+            output = self.guided(self._denoise(x.to(self.model.dtype), time))
+        return move(x, output.to(wide), kind, level, CLEAN)
 
     @torch.no_grad()
-    def preview(self) -> Tensor:
-        """`clean` as pixels from 0 to 1, (rows, 3, height, width). It costs one decoding."""
-        clean = self.clean()
+    def preview(self, stops: Sequence[int] = ()) -> Tensor:
+        """`clean` as pixels from 0 to 1, (rows, 3, height, width). It costs one decoding. With
+        `stops` it is a draft of the image, and the trajectory still stays where it is."""
+        clean = self.clean(stops)
         with differentiable_vae(vae := self.model.pipe.vae):
             parts = torch.split(clean.to(vae.dtype), self.batch_size)
             return torch.cat([self.model.decode(part, self.sampling) for part in parts])

@@ -1,0 +1,128 @@
+"""Ours: draft several seeds in a few long steps, and draw only the best of them again in full.
+
+A sampler that adds no noise takes a seed to nearly the same layout in 6 steps as in 50. The drafts
+of one prompt are only ranked, so the scorer's level and scale for that prompt do not matter.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pydantic import Field
+from torch import nn
+
+from oracle_repro.errors import InputError, UnsupportedPipelineError
+from oracle_repro.methods.job import Job, Outcome
+from oracle_repro.methods.search.race import Race, step_at
+from oracle_repro.methods.search.scored import ScoredSearch
+from oracle_repro.models.trajectory import adds_noise
+
+# These three were chosen on `shapes-tuning`.
+LOOK_AT = 0.7  # the share of the sampler's way at which a draft ends; later steps add only detail
+SHORTEST = 3  # steps of a draft
+BREADTH = 0.8  # the number of drafts, over the square root of the steps that there are to spend
+
+
+def longest(steps: int) -> int:
+    """A draft of this length takes the sampler's own steps."""
+    return step_at(LOOK_AT, steps) + 1
+
+
+def stops(length: int, steps: int) -> list[int]:
+    """The sampler's steps at which a draft calls the denoiser, spread evenly from the first."""
+    return [round(i * (longest(steps) - 1) / (length - 1)) for i in range(length)]
+
+
+def divide(spare: float, look: float, steps: int) -> tuple[int, int]:
+    """The number of drafts and the steps of each. `spare` is what they may cost together and `look`
+    what it costs to decode and score one, both in steps."""
+    count = max(2, int(min(BREADTH * math.sqrt(spare), spare / (SHORTEST + 1 + look))))
+    length = max(SHORTEST, min(int(spare / count - look), longest(steps)))
+    return int(spare / (length + look)), length
+
+
+class Redraw(ScoredSearch):
+    """Every image costs the same, which is at most `budget` runs."""
+
+    id, effort, chooses = "redraw", "budget", True
+
+    budget: float = Field(default=1.4, ge=1, le=100)
+    # Given together, these two replace the budget.
+    drafts: int | None = Field(default=None, ge=2, le=1000)
+    draft_steps: int | None = Field(default=None, ge=2, le=1000)
+
+    def model_post_init(self, context: Any) -> None:
+        super().model_post_init(context)
+        is_planned = self.drafts is not None
+        if is_planned != (self.draft_steps is not None):
+            raise InputError("Give redraw both drafts and draft_steps, or neither.")
+        if is_planned and "budget" in self.model_fields_set:
+            raise InputError("Give redraw either a budget, or drafts and draft_steps.")
+
+    def refusal(self, job: Job) -> str | None:
+        if longest(job.sampling.num_inference_steps) < SHORTEST:
+            return "with so few sampling steps a draft saves nothing; use best-of-n"
+        if adds_noise(job.model, job.sampling):
+            return (
+                "its sampler adds noise at each step, so a draft does not foretell the image; use "
+                "seed-pruning, or a scheduler that is not ancestral"
+            )
+        return None
+
+    def passes(self, steps: int, branches: int) -> float:
+        if self.drafts and self.draft_steps:
+            return self.drafts * self.draft_steps * branches
+        return (self.budget - 1) * steps * branches
+
+    def briefly(self) -> "Redraw":
+        return Redraw(scorer=self.scorer, drafts=2, draft_steps=2)
+
+    @cached_property
+    def _prices(self) -> WeakKeyDictionary[nn.Module, dict[Any, float]]:
+        return WeakKeyDictionary()
+
+    def price_of_look(self, job: Job) -> float:
+        """In steps. It is measured once on one sample, so that no batch changes the plan."""
+        sampling, counter = job.sampling, job.meter.operations
+        known = self._prices.setdefault(job.model.denoiser, {})
+        if (key := (sampling.height, sampling.width, sampling.guidance_scale)) not in known:
+            metric, one = self.metric(job), job.of_rows([0])
+            with job.meter.paused():
+                trajectory, start = one.trajectory(), counter.count
+                trajectory.branches()
+                step = counter.count - start
+                pixels = trajectory.preview()
+                decoding = counter.count - start - step
+                for _ in range(2):  # the first also encodes the text, which all drafts share
+                    start = counter.count
+                    job.scorers.score(pixels, metric, one.prompts)
+                known[key] = (decoding + counter.count - start) / step
+                metric.forget()
+        return known[key]
+
+    def plan(self, job: Job) -> tuple[int, list[int]]:
+        """The number of drafts, and their stops."""
+        steps = len(job.model.scheduler_for(job.sampling).timesteps)
+        if self.drafts and self.draft_steps:
+            return self.drafts, stops(min(self.draft_steps, longest(steps)), steps)
+        look = self.price_of_look(job)
+        # The winner's first step is its draft's, and so is paid for already.
+        count, length = divide((self.budget - 1) * steps + 1, look, steps)
+        if count < 2:
+            least = math.ceil(100 + 100 * (2 * (SHORTEST + look) - 1) / steps) / 100
+            raise UnsupportedPipelineError(
+                f"redraw cannot draft two seeds within {self.budget:g} runs, with this scorer and "
+                f"{steps} sampling steps; give it a budget of {least:g} or more."
+            )
+        return count, stops(length, steps)
+
+    def run(self, job: Job) -> Outcome:
+        count, way = self.plan(job)
+        race = Race(job, count)
+        scores = job.scorers.score(race.trajectory.preview(way[1:]), self.metric(job))
+        race.keep(1, scores)
+        outcome, plan = race.outcome(), {"drafts": count, "draft_steps": len(way)}
+        traces = scores.view(count, -1).cummax(dim=0).values.T.tolist()
+        return replace(outcome, traces=traces, details=[each | plan for each in outcome.details])
