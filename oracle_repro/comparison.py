@@ -118,7 +118,7 @@ def compare(
         budget: The runs that each method may spend on one image, or a list of them.
         sweep: One setting and its values, as {"eta": [0.01, 0.1]}.
         controls: False leaves out Gaussian noise, the random turns and best-of-n.
-        seeds: The images for each prompt and method. By default 1.
+        seeds: The images for each prompt and method, or a number for each model. By default 1.
         num_inference_steps, guidance_scale, negative_prompt, height, width: As for a pipeline.
         dtype, device, batch_size: How the models run.
         store: The folder that keeps all work. By default "outputs/store".

@@ -8,6 +8,7 @@ from oracle_repro import __version__
 from oracle_repro.cli.bench import bench
 from oracle_repro.cli.compare import compare
 from oracle_repro.cli.generate import generate
+from oracle_repro.cli.leaderboard import leaderboard
 from oracle_repro.cli.prompts import prompts
 from oracle_repro.cli.report import report
 from oracle_repro.cli.score import export_geneval, score
@@ -42,6 +43,7 @@ for command in (
     generate,
     table,
     compare,
+    leaderboard,
     report,
     simulate,
     bench,

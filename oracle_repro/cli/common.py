@@ -33,6 +33,7 @@ Dtype = Annotated[str | None, Option(help="float32, float16 or bfloat16.")]
 Offload = Annotated[bool, Option("--offload", help="Keep idle networks on the CPU.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Column = Annotated[str | None, Option(help="The file's column or key that holds the prompts.")]
+Texts = list[str] | None
 FORMATS = dict.fromkeys(["terminal", "json", "csv", "markdown", "latex"])
 Format = Annotated[str, Option("--format", help=", ".join(FORMATS) + ".")]
 

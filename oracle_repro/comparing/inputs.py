@@ -79,6 +79,14 @@ def variants_of(request: Request) -> dict[str, Variant]:
     return found
 
 
+def seeds_of(request: Request, variants: dict[str, Variant]) -> dict[str, int]:
+    if isinstance(seeds := request.seeds, int):
+        return dict.fromkeys(variants, seeds)
+    if seeds.keys() != (names := dict.fromkeys(x.name for x in variants.values())).keys():
+        raise InputError(f"Give seeds as one number, or as one for each of {', '.join(names)}.")
+    return {label: seeds[variant.name] for label, variant in variants.items()}
+
+
 def names_a_set(given: Any) -> bool:
     if not isinstance(given, str):
         return isinstance(given, os.PathLike)

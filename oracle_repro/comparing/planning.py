@@ -12,6 +12,7 @@ from oracle_repro.comparing.inputs import (
     Variant,
     metrics_of,
     prompt_sets,
+    seeds_of,
     usual_metrics,
     variants_of,
 )
@@ -109,7 +110,7 @@ def first_plan(
     sets, device = prompt_sets(request, is_miniature, load), device_for(request, variants, will_run)
     every, notes = [prompt for prompts in sets.values() for prompt in prompts], []
     metrics = metrics or metrics_of(usual_metrics(request, is_miniature, every))
-    if request.seeds > 1:
+    if min((seeds := seeds_of(request, variants)).values()) > 1:
         diversity = MiniDiversity if is_miniature else Dinov2Diversity
         try:
             if will_run:
@@ -127,7 +128,8 @@ def first_plan(
         shows_angle=True,
         categories={name: [name, *(f"{name}/{tag}" for tag in CATEGORIES)] for name in accuracies},
         reference=references[0].row.label,
-        seeds=request.seeds,
+        seeds=max(seeds.values()),
+        model_seeds=seeds,
         batch_size=request.batch_size or (MINIATURE_BATCH if is_miniature else 1),
     )
     _ = experiment.recipes  # before any plug-in has run

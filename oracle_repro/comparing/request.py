@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from oracle_repro.checks import Checked
 from oracle_repro.engine.experiment import MOST_SEEDS, Setup
 from oracle_repro.engine.store import DEFAULT_STORE
-from oracle_repro.errors import InputError
+from oracle_repro.errors import InputError, check_integer
 from oracle_repro.plugins.naming import parse_call
 
 MOST_VALUES = 50  # of a sweep, or budgets
@@ -54,6 +54,12 @@ def as_sweep(given: Any) -> dict[str, list[Any]]:
     return sweep
 
 
+def as_seeds(given: Any) -> int | dict[str, int]:
+    if isinstance(given, Mapping):
+        return {str(name): check_integer("seeds", n, 1, MOST_SEEDS) for name, n in given.items()}
+    return check_integer("seeds", given, 1, MOST_SEEDS)
+
+
 def as_path(given: Any) -> Any:
     return Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
 
@@ -74,7 +80,7 @@ class Request(Checked):
     budget: Annotated[list[float], BeforeValidator(as_budgets)] = []
     sweep: Annotated[dict[str, list[Any]], BeforeValidator(as_sweep)] = {}
     controls: bool = True
-    seeds: int = Field(default=1, ge=1, le=MOST_SEEDS)
+    seeds: Annotated[int | dict[str, int], BeforeValidator(as_seeds)] = 1
     limit: int | None = Field(default=None, ge=1, le=10**9)
     num_inference_steps: int | None = None
     guidance_scale: float | None = None

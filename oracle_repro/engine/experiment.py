@@ -96,6 +96,7 @@ class Experiment(Checked):
     reference: str = "gaussian"
     focus: str | None = None
     seeds: int = Field(default=1, ge=1, le=MOST_SEEDS)
+    model_seeds: dict[str, int] = {}  # by model, where fewer than `seeds`
     more_seeds: dict[tuple[str, str], int] = {}  # by model and prompts: for reference and focus
     batch_size: int = Field(default=1, ge=1, le=4096)
 
@@ -109,6 +110,9 @@ class Experiment(Checked):
 
     def listing(self, model: str) -> Listing:
         return self.listings.get(model) or find_model(model)
+
+    def seeds_of(self, model: str) -> int:
+        return self.model_seeds.get(model, self.seeds)
 
     def reference_of(self, row: str) -> str:
         return self.rows[row].against or self.reference

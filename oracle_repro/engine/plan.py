@@ -90,7 +90,7 @@ class Arm:
     @property
     def seeds(self) -> int:
         on_group = self.plan.seeds_on((self.model, self.prompt_set))
-        return on_group if self.comes_first else self.plan.experiment.seeds
+        return on_group if self.comes_first else self.plan.experiment.seeds_of(self.model)
 
     @property
     def size(self) -> int:
@@ -160,7 +160,7 @@ class Plan:
 
     def seeds_on(self, group: tuple[str, str]) -> int:
         """Of the reference and the focus, on one model and prompt set."""
-        return self.experiment.more_seeds.get(group, self.experiment.seeds)
+        return self.experiment.more_seeds.get(group, self.experiment.seeds_of(group[0]))
 
     def tails(self, place: Any) -> tuple[float, float]:
         """Of a cell's interval, and of the one that is corrected for the cells beside it."""

@@ -10,6 +10,7 @@ from oracle_repro.metrics.diversity import DIVERSITY
 from oracle_repro.output.data import Records
 from oracle_repro.output.pages import FEW, FEW_NOTE, LABELS, Grid, Page, figure, span
 from oracle_repro.output.wording import listed
+from oracle_repro.plugins.naming import write_call
 from oracle_repro.prompts.pairing.listing import counted
 
 MOST_NAMED = 4
@@ -167,6 +168,17 @@ def on_the_run(data: Record, group: Record) -> Iterator[str]:
         yield f"{listed([cost['label'] for cost in costs if cost['budget_note'] == note])} {note}"
 
 
+def hidden_settings(data: Record) -> Iterator[str]:
+    """Of the rows that have a name of their own, which may not show what was run."""
+    calls = {
+        cost["label"]: write_call(cost["id"], cost["given"])
+        for cost in data["costs"]
+        if not cost["control"] and any(f"{x}=" not in cost["label"] for x in cost.get("given", ()))
+    }
+    if calls:
+        yield f"In full, {'; '.join(f'{label} is {call}' for label, call in calls.items())}."
+
+
 def failures(data: Record) -> Iterator[str]:
     """One sentence for each method or metric that failed."""
     groups: dict[tuple[str, str], Records] = {}
@@ -217,6 +229,7 @@ def comparison_page(data: Record, in_detail: bool = False) -> Page:
             every_grid = [grid, *(scores(data, each, columns) for each in data["groups"][1:])]
             page += [
                 *legend(data, every_grid),
+                *hidden_settings(data),
                 *data["left_out"],
                 *failures(data),
                 *data["mishaps"],

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from oracle_repro.engine.store.files import Record
+from oracle_repro.errors import InputError
 from oracle_repro.output.compared.page import of_group
+from oracle_repro.plugins.naming import parse_call, write_call
 
 TURN, SEARCH = "random-rotation", "best-of-n"
 ALL_TURNS = "Random turn"
@@ -24,6 +26,24 @@ def shows_gains(data: Record) -> bool:
     return bool(data["gains"]) and len(data["references"]) == 1
 
 
+def without_effort(cost: Record) -> str:
+    """A row's name, such as "best-of-n(n=2)", without the setting that only sets its cost."""
+    try:
+        name, settings = parse_call(cost["method"])
+    except InputError:  # a name that the user chose is any text
+        return str(cost["method"])
+    return write_call(name, {k: v for k, v in settings.items() if k != cost.get("effort")})
+
+
+def series_of(data: Record, cost: Record) -> str:
+    """Against cost, rows that differ in their effort alone lie on one line."""
+    if data["swept"]:
+        return str(cost["method"])
+    line = without_effort(cost)
+    names = {x["method"] for x in data["costs"] if without_effort(x) == line}
+    return line if len(names) > 1 else str(cost["method"])
+
+
 def points_of(data: Record, group: Record, metric: str) -> Iterator[Point]:
     levels, gains = (
         {x["label"]: x for x in of_group(data[kind], group) if x["metric"] == metric}
@@ -40,7 +60,7 @@ def points_of(data: Record, group: Record, metric: str) -> Iterator[Point]:
             y, ends = (
                 (gains[label]["value"], gains[label]["interval"]) if label in gains else (0, None)
             )
-        places = [(cost["method"], cost["sweep"] if data["swept"] else cost["runs"])]
+        places = [(series_of(data, cost), cost["sweep"] if data["swept"] else cost["runs"])]
         if cost["control"] and cost["id"] == TURN:
             own = [
                 (f"Random turn, as far as {x['method']}", x["sweep"])

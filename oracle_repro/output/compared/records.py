@@ -20,6 +20,7 @@ from oracle_repro.methods.function import EFFORTS
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.gaussianity import LEVEL as TEST_LEVEL
 from oracle_repro.methods.gaussianity import gaussianity
+from oracle_repro.methods.registry import METHODS, find_method
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.diversity import DIVERSITY
 from oracle_repro.models.traits import MINIATURE_NOTE
@@ -97,7 +98,11 @@ def cost_record(plan: ComparisonPlan, arm: Arm, spent: Expense) -> Record:
     record["fitted"] = plan.entries[arm.row].row.fitted.get(arm.model, {})
     record |= {"budget_note": budget_note(plan, arm, spent.runs), "frontier": False}
     rest = {name: value for name, value in asdict(spent).items() if name not in record}
-    return record | {"id": arm.method.id, "settings": arm.method.settings()} | rest
+    entry = plan.entries[arm.row]
+    told = find_method(entry.method)[1] if entry.method in METHODS else {}  # by a variant's name
+    given = {k: as_plain(v, []) for k, v in entry.row.settings.items() if k not in told}
+    about = {"id": arm.method.id, "effort": arm.method.effort, "given": given}
+    return record | about | {"settings": arm.method.settings()} | rest
 
 
 def frontier(points: list[tuple[float, float]]) -> list[bool]:

@@ -20,7 +20,7 @@ def comparison_fields(plan: ComparisonPlan) -> Record:
         "rows": [[entry.row.label, entry.budget] for entry in asked],
         "metrics": plan.asked,
         "against": experiment.reference,
-        "seeds": experiment.seeds,
+        "seeds": experiment.model_seeds,
         "controls": plan.request.controls,
     }
 
