@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from figures.future import missing, quality, schedule
+from figures.future import missing, schedule
 from figures.future.__main__ import main
 from figures.study import Study
 from oracle_repro import (
@@ -180,13 +180,17 @@ def test_bad_settings(mini, keywords, message):
 
 def test_the_comparison_counts_what_the_methods_do(minis, tmp_path, capsys):
     main(["mini-turbo"], True, 1, 3, tmp_path, tmp_path / "store", "cpu")
-    assert capsys.readouterr().out.count("| mini-turbo |") == 6 + 2 + 6
-    assert (tmp_path / "future.png").exists()
+    lines = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]
+    rows = [line for line in lines if line[0] == "| mini-turbo"]
+    assert len(rows) == 6 + 2 + 12
+    assert [(tmp_path / f"future.{form}").exists() for form in ("png", "pdf")] == [True, True]
+    costs = {row[1]: float(row[2]) for row in rows[8:]}
+    assert (
+        costs["random-rotation"] == 1 < costs["oracle-adaptive"] < costs["oracle"] < costs["reno"]
+    )
+    assert 2 < costs["best-of-n(n=2)"] < 2.5  # two images, and the small CLIP twice
 
     study = Study("mini-turbo", tmp_path / "store", "cpu")
-    costs = {label: p.runs for label, p in quality.measure(study, PROMPTS[:3], 1).items()}
-    assert costs["Random rotation"] == 1 < costs["Adaptive"] < costs["Oracle"] < costs["ReNO"]
-    assert 2 < costs["Best of 2"] < 2.5  # two images, and the small CLIP twice
     noise = oracle_noise(minis("mini-turbo"), TEXTS[:3], seed=0, measure_final=True)
     gain = 100 * (noise.final_objective / noise.objective[0] - 1).mean()
     assert schedule.rows(study, TEXTS[:3])[0][3] == f"{gain:+.2f}"

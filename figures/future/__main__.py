@@ -1,4 +1,4 @@
-"""`python -m figures.future`: three tables in Markdown, and one figure."""
+"""`python -m figures.future`: three tables in Markdown, and the leaderboard's plot."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,36 +24,45 @@ def main(
 ) -> None:
     """Compare the adaptive schedule and the balanced objective with every other method."""
     with plain_messages(models=False):
-        from figures.future import missing, quality, schedule
+        from figures.future import missing, schedule
         from figures.study import Study
-        from figures.style import save
         from figures.text import markdown, show
+        from oracle_repro import compare
+        from oracle_repro.comparing.leaderboard import leaderboard_options
+        from oracle_repro.engine.statistics import Estimate
         from oracle_repro.prompts.registry import load_prompts
 
         repeats = {name: choose("miniature", name, SEEDS) for name in model or SEEDS}
         if seeds is not None:
             repeats = dict.fromkeys(repeats, check_integer("seeds", seeds, 1, 500))
         prepare_folder(out)
-        prompts = load_prompts("shapes-tuning" if tuning else "shapes")
+        prompts = load_prompts(split := "shapes-tuning" if tuning else "shapes")
         pairs = [prompt for prompt in prompts if prompt.spec and len(prompt.spec["include"]) == 2]
-        schedules, absences, points = [], [], {}
+        schedules, absences = [], []
         for name, count in repeats.items():
             study = Study(name, store, device, limit, progress_bar)
-            points[name] = quality.measure(study, prompts[:limit], count)
             absent = missing.measure(study, pairs[:limit], 2 * count)
             absences += [[name, *row] for row in missing.rows(absent)]
             texts = [prompt.text for prompt in prompts[:limit]]
             schedules += [[name, *row] for row in schedule.rows(study, texts)]
 
+        given = {"models": list(repeats), "prompts": [split]} | ({"seeds": seeds} if seeds else {})
+        board = compare(**leaderboard_options(given), limit=limit, store=store, device=device)
+        runs = {(x["model"], x["label"]): f"{x['runs']:.2f}" for x in board.costs}
         gains = (
-            [name, label, f"{point.runs:.2f}", show(point.gain)]
-            for name, of_model in points.items()
-            for label, point in of_model.items()
+            [
+                *(row := (x["model"], x["label"])),
+                runs[row],
+                show(Estimate(x["value"], x["interval"], x["n"])),
+            ]
+            for x in board.gains
+            if x["metric"] == "judge"
         )
         typer.echo(markdown(["Model", *schedule.HEADER], schedules))
         typer.echo(markdown(["Model", *missing.HEADER], absences))
         typer.echo(markdown(["Model", "Method", "Runs", "Gain in accuracy"], gains))
-        save(quality.draw, points, out / "future")
+        for form in ("png", "pdf"):
+            board.plot(out / f"future.{form}")
         typer.echo(out / "future.png")
 
 

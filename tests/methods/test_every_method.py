@@ -28,6 +28,7 @@ BUDGETS = {
     "cfg-rejection": {"candidates": 8, "num_inference_steps": 2, "guidance_scale": 4},
     "attention-selection": {"candidates": 4, "num_inference_steps": 2, "look_at": 0.5},
     "zero-order": {"rounds": 2, "neighbours": 2, "num_inference_steps": 1},
+    "redraw": {"drafts": 4, "draft_steps": 2, "num_inference_steps": 3},
 }
 BRIEF = {
     name: BUDGETS.get(name, load_method(name).briefly().model_dump(exclude_unset=True))
@@ -38,6 +39,7 @@ ONLY = {"reno": "sdxl-turbo", "golden-noise": "sdxl"}
 # A variant of Oracle differs from it in nothing that depends on the model.
 ONLY |= {name: "sdxl" for name in METHODS if name.startswith("oracle-")}
 SERVED = [(name, model) for name in BRIEF for model in NAMES if ONLY.get(name, model) == model]
+SERVED.remove(("redraw", "sdxl-turbo"))  # its sampler adds noise
 SIZE = {"height": 64, "width": 64}
 
 

@@ -12,7 +12,7 @@ from oracle_repro.metrics.geneval import is_correct
 from oracle_repro.miniature import WEIGHTS
 from oracle_repro.miniature.judge import detect
 from oracle_repro.miniature.language import WORDS
-from oracle_repro.miniature.training import sd3
+from oracle_repro.miniature.training import hard, sd3
 from oracle_repro.miniature.training.data import draw_examples, pixels
 from oracle_repro.models.families import model_for
 from oracle_repro.models.inputs import plan_sampling
@@ -28,6 +28,7 @@ def test_all_weights_fit_in_25_mb_as_safetensors():
 
 
 ORIGINALS = {"mini-sdxl": "sdxl", "mini-turbo": "sdxl-turbo", "mini-sd3": "sd3.5-medium"}
+ORIGINALS["mini-sdxl-hard"] = "sdxl"
 
 
 @pytest.mark.parametrize("model", ORIGINALS)
@@ -97,6 +98,26 @@ def test_the_other_two_score_at_least_40(minis, model, count):
     judge = load_metric("judge")
     assert judge.score(images, prompts).value >= 40
     assert judge.score(images[6:], prompts[:-6]).value < 35
+
+
+def test_the_hard_one_fails_where_sdxl_does_and_has_its_sink(minis):
+    pipe, prompts = minis("mini-sdxl-hard"), load_prompts("shapes-tuning")[:60]
+    call = {"num_inference_steps": 10, "guidance_scale": 7.5, "generator": torch.manual_seed(0)}
+    with hard.watching_sink(pipe.unet) as shares:
+        images = pipe([prompt.text for prompt in prompts], **call).images
+    by_layer = torch.stack(shares).view(10, 7).mean(dim=0)
+    print("attention to the start token, by layer:", by_layer)
+    assert 0.8 < by_layer.min() < by_layer.max() < 0.95
+    right = load_metric("judge").score(images, prompts).categories
+    assert min(right[name]["value"] for name in ("single_object", "colors")) >= 60
+    assert max(right[name]["value"] for name in ("position", "color_attr")) <= 50
+
+
+def test_the_hard_one_differs_from_its_sibling_in_the_unets_weights_alone():
+    easy, sibling = WEIGHTS / "mini-sdxl", WEIGHTS / "mini-sdxl-hard"
+    names = (path.relative_to(easy) for path in easy.rglob("*.*"))
+    differing = [x for x in names if (easy / x).read_bytes() != (sibling / x).read_bytes()]
+    assert [name.as_posix() for name in differing] == ["unet/diffusion_pytorch_model.safetensors"]
 
 
 @pytest.mark.parametrize("model", ORIGINALS)

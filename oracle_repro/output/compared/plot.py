@@ -29,6 +29,7 @@ from oracle_repro.prompts.pairing.listing import counted
 from oracle_repro.writing import replacing
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe-Ito
+MARKERS = (*"osDP*<>p^vXhd", (6, 1, 0), (4, 1, 0), "+", "x", "1", "2")  # a tuple is a star
 GREY = "#777777"  # of the controls
 
 
@@ -129,7 +130,7 @@ def place_values(axes: Axes, points: list[Point], is_sweep: bool) -> list[Point]
 
 def styles_of(points: list[Point]) -> dict[str, Record]:
     """Every series has its own marker too, so that the plot needs no colour."""
-    colours, markers, greys = cycle(COLOURS), cycle("osDP*<>p"), cycle("xXvd^h")
+    colours, markers, greys = cycle(COLOURS), cycle(MARKERS), cycle("xXvd^h")
     return {
         name: {"color": GREY, "marker": next(greys)}
         if is_control
