@@ -50,7 +50,10 @@ def rehearse(given: dict[str, Any], options: dict[str, Any], form: str) -> None:
         plan, checklist = settle(first), Checklist(partial(say, err=form == "json"))
         if given["dry_run"]:
             ahead = prompts.added_to(forecast(plan, find_gaps(plan)))
-            notes = ["The efforts and the controls are guesses until each method has been tried."]
+            notes = [
+                "The efforts and the controls are guesses until each method has been tried. One "
+                "that cannot serve a model is counted here, and left out then."
+            ]
             page = forecast_page("A comparison", ahead, notes * plan.is_guess)
             show(form, page, forecast_data(ahead), [asdict(row) for row in ahead.rows])
         elif given["fetch"]:

@@ -27,7 +27,7 @@ def generate(
         Option(
             help="oracle, an ablation such as oracle-uniform, oracle-adaptive, oracle-balanced, "
             "initno, stable-noise, reno, golden-noise, random-rotation, best-of-n, seed-pruning, "
-            "cfg-rejection, attention-selection, zero-order, noise-level-guidance, "
+            "cfg-rejection, attention-selection, zero-order, noise-level-guidance, redraw, "
             "or your own as file.py:name."
         ),
     ] = "oracle",

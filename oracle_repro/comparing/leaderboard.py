@@ -36,11 +36,13 @@ OTHER_SEEDS = 2  # the fewest that show diversity
 
 
 def field_without(names: Sequence[str]) -> dict[str, str]:
-    """A name is a row's, or a method's for all of its rows."""
-    methods = {label: parse_call(label)[0] for label in FIELD}
-    for name in names:
-        choose("row", name, dict.fromkeys([*methods.values(), *FIELD]))
-    return {label: FIELD[label] for label in FIELD if not {label, methods[label]} & {*names}}
+    """A name is a row's, its whole call, or a method's for all of its rows."""
+    known = {label: (parse_call(label)[0], label, call) for label, call in FIELD.items()}
+    if "gaussian" in names:
+        raise InputError("Every gain is over gaussian, so it cannot be left out.")
+    for name in (name for name in names if name not in FIELD.values()):
+        choose("row", name, dict.fromkeys(x for each in known.values() for x in each[:2]))
+    return {label: FIELD[label] for label in FIELD if not {*known[label]} & {*names}}
 
 
 def leaderboard_options(given: dict[str, Any], without: Sequence[str] = ()) -> dict[str, Any]:

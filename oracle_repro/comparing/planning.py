@@ -189,9 +189,10 @@ def settle(plan: ComparisonPlan, work: Work | None = None) -> ComparisonPlan:
             pilot.shop.close()
         is_guess |= pilot.lacked
         refused = {arm.row: tried.refusal for _, arm, tried in rows if tried and tried.refusal}
-        notes += (
-            f"Not run: {entries[row].method} on {model}. {why}" for row, why in refused.items()
-        )
+        served = {entry.method for entry, arm, _ in rows if arm.row not in refused}
+        for row, why in refused.items():
+            name = row if entries[row].method in served else entries[row].method
+            notes.append(f"Not run: {name} on {model}. {why}")
         for entry, *_ in (rows := [each for each in rows if each[1].row not in refused]):
             run_on(model, entry)
         if plan.request.controls:

@@ -1,6 +1,7 @@
 """Sets a method's effort so that it spends a given number of runs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from oracle_repro.errors import InputError
 from oracle_repro.methods.base import Method
@@ -37,7 +38,9 @@ def fit_effort(
     if (name := method.effort) is None:
         return None
     if name == IN_RUNS:
-        return budget
+        with suppress(InputError):  # its other settings may fix its cost
+            return float(getattr(method.changed(**{name: budget}), name))
+        return None
     runs: dict[int, float] = {}
 
     def nearest(aim: int, low: int, high: int) -> int | None:

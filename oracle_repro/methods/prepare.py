@@ -111,10 +111,10 @@ def running_users_code(job: Job) -> Iterator[None]:
 
 @in_turn
 def prepare(job: Job, method: Method) -> PreparedNoise:
+    job.scorers.kept = method.kept  # the caller's, which outlasts a copy with the model's defaults
     model, method = job.model, method.on(job.model.traits)
     method.check_fit(job)
     method.prepare(job.prompts)
-    job.scorers.kept = method.kept
     with explain_out_of_memory(TASK, MEMORY_ADVICE), borrowed(model), ExitStack() as stack:
         initial = job.initial.to(model.dtype, copy=True)  # a method may work in place
         stack.callback(CONSULTED.reset, CONSULTED.set(consulted := set[str]()))

@@ -47,9 +47,10 @@ class Scorers:
         self, images: Sequence[Image] | Tensor, metric: Metric, prompts: list[Prompt] | None = None
     ) -> Tensor:
         """On the metric's printed scale. Without `prompts`, the images are whole batches."""
-        if not (prompts := prompts or self.prompts * (len(images) // len(self.prompts))) or len(
-            prompts
-        ) != len(images):
+        if not prompts and len(images) > (size := len(self.prompts)) and not len(images) % size:
+            parts = (images[start : start + size] for start in range(0, len(images), size))
+            return torch.cat([self.score(part, metric) for part in parts])  # so that they fit
+        if len(prompts := prompts or self.prompts) != len(images):
             raise InputError(f"There are {len(images)} images for {len(self.prompts)} prompts.")
         self.meter.count("scorer", len(images))
         if torch.is_tensor(images) and isinstance(metric, Reward):

@@ -61,6 +61,7 @@ def test_a_real_model_gets_geneval_and_needs_no_other_option():
     [
         (["--model=sdxl", "--model=mini-sdxl"], "run them apart"),
         (["--without=redrew"], "redrew"),
+        (["--without=gaussian"], "cannot be left out"),
         (["--seeds=0"], "seeds"),
     ],
 )
@@ -80,10 +81,15 @@ def test_each_model_can_have_its_own_seeds(quick):
         quick("oracle", models=models, seeds={"few": 2})
 
 
-def test_redraw_takes_a_budget_as_it_is(quick):
-    result = quick("redraw", models="mini-sdxl", num_inference_steps=8, budget=2.5, limit=1)
-    assert result.costs[-1]["fitted"] == {"budget": 2.5}
-    assert 2 < result.costs[-1]["runs"] <= 2.5
+def test_redraw_takes_each_budget_as_it_is_unless_its_plan_is_fixed(quick):
+    fixed, setup = "redraw(drafts=2, draft_steps=2)", {"models": "mini-sdxl", "limit": 1}
+    result = quick("redraw", fixed, num_inference_steps=8, budget=[1.1, 2.5], **setup)
+    costs = {cost["label"]: cost for cost in result.costs}
+    assert costs["redraw at 2.5 runs"]["fitted"] == {"budget": 2.5}
+    assert 2 < costs["redraw at 2.5 runs"]["runs"] <= 2.5
+    assert costs[f"{fixed} at 2.5 runs"]["runs"] < 1.6
+    (note,) = result.data["left_out"]
+    assert note.startswith("Not run: redraw at 1.1 runs on mini-sdxl.")
 
 
 def test_a_name_of_ones_own_does_not_hide_the_settings(quick):

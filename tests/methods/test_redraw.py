@@ -107,11 +107,17 @@ class Costly(MiniClip):
         return super().embed_images(inputs.repeat(30, 1, 1, 1))[: len(inputs)]
 
 
+class SlowReader(MiniClip):
+    def embed_texts(self, texts):
+        return super().embed_texts(texts * 300)[: len(texts)]
+
+
 @pytest.mark.parametrize(
     ("model", "steps", "settings"),
     [
         ("mini-sdxl-hard", 50, {}),
         ("mini-sdxl-hard", 20, {"budget": 2, "scorer": Costly}),
+        ("mini-sdxl-hard", 10, {"budget": 1.95, "scorer": SlowReader}),
         ("mini-sd3", 12, {"budget": 2}),
     ],
 )
@@ -119,11 +125,31 @@ def test_one_prompt_stays_within_the_budget_with_every_network_charged(
     minis, model, steps, settings
 ):
     method, spent = load_method("redraw", minis(model), **settings), []
-    for _ in range(2):  # only the first call prices a look
+    for _ in range(2):  # only the first call prices the model
         job = make_job(minis(model), TEXTS[0], 0, num_inference_steps=steps)
         spent.append(finish(job, prepare(job, method)).runs)
     assert spent[0] == spent[1]
     assert 0.7 * (method.budget - 1) < spent[0] - 1 <= method.budget - 1
+
+
+def test_a_method_keeps_its_scorer_though_the_model_chose_it(mini):
+    method = load_method("redraw", **PLAN)
+    prepare_noise(mini, "a ring", method, **STEPS)
+    (scorer,) = method.kept.values()
+    prepare_noise(mini, "a cross", method, **STEPS)
+    assert list(method.kept.values()) == [scorer]
+
+
+def test_the_scorer_sees_one_batch_of_drafts_at_a_time(mini):
+    sizes = set()
+
+    class Watched(MiniClip):
+        def embed_images(self, inputs):
+            sizes.add(len(inputs))
+            return super().embed_images(inputs)
+
+    prepare_noise(mini, TEXTS, "redraw", scorer=Watched, **PLAN | STEPS)
+    assert max(sizes) == len(TEXTS)
 
 
 @given(st.floats(1, 5000), st.floats(0, 200), st.integers(3, 200))
@@ -136,9 +162,9 @@ def test_a_plan_never_overspends_and_has_two_drafts_whenever_they_fit(spare, loo
 
 
 def test_a_budget_that_is_too_small_is_refused_with_one_that_works(mini):
-    with pytest.raises(UnsupportedPipelineError, match=r"a budget of 1\.61 or more"):
-        prepare_noise(mini, "a ring", "redraw", budget=1.6, **STEPS)
-    noise = prepare_noise(mini, "a ring", "redraw", budget=1.61, **STEPS)
+    with pytest.raises(UnsupportedPipelineError, match=r"a budget of 1\.58 or more"):
+        prepare_noise(mini, "a ring", "redraw", budget=1.57, **STEPS)
+    noise = prepare_noise(mini, "a ring", "redraw", budget=1.58, **STEPS)
     assert (noise.details[0]["drafts"], noise.details[0]["draft_steps"]) == (2, 3)
 
 

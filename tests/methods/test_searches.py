@@ -61,8 +61,9 @@ def test_seed_pruning_halves_its_seeds_at_a_quarter_and_at_half(mini):
 def test_cfg_rejection_keeps_the_largest_weighted_gap(mini):
     def look(trajectory):
         without, with_prompt = trajectory.branches()
+        # The miniature predicts v, whose gap is that in ε times √(1 + σ²).
         sigma = trajectory.scheduler.sigmas[trajectory.taken]
-        return (sigma / (1 + sigma**2).sqrt() * (with_prompt - without).norm()).item()
+        return (sigma / (1 + sigma**2) * (with_prompt - without).norm()).item()
 
     noise = prepare_noise(mini, TEXTS, "cfg-rejection", seed=SEEDS, look_at=0.375, **STEPS)
     gaps = [[sum(alone(mini, i, number, 2, look)) for number in range(5)] for i in range(2)]

@@ -14,7 +14,9 @@ from oracle_repro.models.trajectory import Trajectory
 def guidance_gap(trajectory: Trajectory) -> Tensor:
     """σₜ‖ε_cond − ε_uncond‖ for each row. The next step reuses both outputs, so it is free."""
     without, with_prompt = (x.flatten(1).double() for x in trajectory.branches())
-    return trajectory.level.noise * length(with_prompt - without)[:, 0]
+    level, is_velocity = trajectory.level, trajectory.model.output_kind == "v_prediction"
+    weight = level.noise * (level.signal if is_velocity else 1)  # a gap in v is one in ε over that
+    return weight * length(with_prompt - without)[:, 0]
 
 
 class CfgRejection(Method):

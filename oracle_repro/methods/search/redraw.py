@@ -5,9 +5,10 @@ of one prompt are only ranked, so the scorer's level and scale for that prompt d
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from pydantic import Field
@@ -18,6 +19,8 @@ from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.methods.search.race import Race, step_at
 from oracle_repro.methods.search.scored import ScoredSearch
 from oracle_repro.models.trajectory import adds_noise
+
+T = TypeVar("T")
 
 # These three were chosen on `shapes-tuning`.
 LOOK_AT = 0.7  # the share of the sampler's way at which a draft ends; later steps add only detail
@@ -41,6 +44,13 @@ def divide(spare: float, look: float, steps: int) -> tuple[int, int]:
     count = max(2, int(min(BREADTH * math.sqrt(spare), spare / (SHORTEST + 1 + look))))
     length = max(SHORTEST, min(int(spare / count - look), longest(steps)))
     return int(spare / (length + look)), length
+
+
+def priced(job: Job, work: Callable[[], T]) -> tuple[T, int]:
+    """Its result and its operations, which are not charged."""
+    with job.meter.paused():
+        before = job.meter.operations.count
+        return work(), job.meter.operations.count - before
 
 
 class Redraw(ScoredSearch):
@@ -77,45 +87,45 @@ class Redraw(ScoredSearch):
         return (self.budget - 1) * steps * branches
 
     def briefly(self) -> "Redraw":
-        return Redraw(scorer=self.scorer, drafts=2, draft_steps=2)
+        return self  # so that a check finds out whether the budget is enough
 
     @cached_property
-    def _prices(self) -> WeakKeyDictionary[nn.Module, dict[Any, float]]:
+    def _prices(self) -> WeakKeyDictionary[nn.Module, dict[Any, tuple[int, int, int]]]:
         return WeakKeyDictionary()
 
-    def price_of_look(self, job: Job) -> float:
-        """In steps. It is measured once on one sample, so that no batch changes the plan."""
-        sampling, counter = job.sampling, job.meter.operations
-        known = self._prices.setdefault(job.model.denoiser, {})
+    def model_prices(self, job: Job) -> tuple[int, int, int]:
+        """One sample's operations to encode its text, to take a step and to be decoded."""
+        sampling, known = job.sampling, self._prices.setdefault(job.model.denoiser, {})
         if (key := (sampling.height, sampling.width, sampling.guidance_scale)) not in known:
-            metric, one = self.metric(job), job.of_rows([0])
-            with job.meter.paused():
-                trajectory, start = one.trajectory(), counter.count
-                trajectory.branches()
-                step = counter.count - start
-                pixels = trajectory.preview()
-                decoding = counter.count - start - step
-                for _ in range(2):  # the first also encodes the text, which all drafts share
-                    start = counter.count
-                    job.scorers.score(pixels, metric, one.prompts)
-                known[key] = (decoding + counter.count - start) / step
-                metric.forget()
+            trajectory, text = priced(job, job.of_rows([0]).trajectory)
+            step, decoding = (priced(job, f)[1] for f in (trajectory.branches, trajectory.preview))
+            known[key] = text, step, decoding
         return known[key]
+
+    def scorer_prices(self, job: Job) -> tuple[int, int]:
+        """The operations to read the longest prompt, and then to score each of its drafts."""
+        metric, prompt = self.metric(job), max(job.prompts, key=lambda prompt: len(prompt.text))
+        pixels = job.initial.new_zeros(1, 3, job.sampling.height, job.sampling.width)
+        score = partial(job.scorers.score, pixels, metric, [prompt])
+        first, again = (priced(job, score)[1] for _ in range(2))
+        metric.forget()
+        return first - again, again
 
     def plan(self, job: Job) -> tuple[int, list[int]]:
         """The number of drafts, and their stops."""
         steps = len(job.model.scheduler_for(job.sampling).timesteps)
         if self.drafts and self.draft_steps:
             return self.drafts, stops(min(self.draft_steps, longest(steps)), steps)
-        look = self.price_of_look(job)
-        # The winner's first step is its draft's, and so is paid for already.
-        count, length = divide((self.budget - 1) * steps + 1, look, steps)
-        if count < 2:
-            least = math.ceil(100 + 100 * (2 * (SHORTEST + look) - 1) / steps) / 100
+        (text, step, decoding), (reading, scoring) = self.model_prices(job), self.scorer_prices(job)
+        run, look = steps + (text + decoding) / step, (decoding + scoring) / step
+        saved = 1 - reading / step  # the winner's first step is its draft's
+        if (spare := (self.budget - 1) * run + saved) < (needed := 2 * (SHORTEST + look)):
+            least = math.ceil(100 + 100 * (needed - saved) / run) / 100
             raise UnsupportedPipelineError(
                 f"redraw cannot draft two seeds within {self.budget:g} runs, with this scorer and "
                 f"{steps} sampling steps; give it a budget of {least:g} or more."
             )
+        count, length = divide(spare, look, steps)
         return count, stops(length, steps)
 
     def run(self, job: Job) -> Outcome:

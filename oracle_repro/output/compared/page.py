@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from oracle_repro.engine.cells import finding
 from oracle_repro.engine.statistics import Estimate
 from oracle_repro.engine.store.files import Record
+from oracle_repro.methods.budget import IN_RUNS
 from oracle_repro.metrics.diversity import DIVERSITY
 from oracle_repro.output.data import Records
 from oracle_repro.output.pages import FEW, FEW_NOTE, LABELS, Grid, Page, figure, span
@@ -161,6 +162,8 @@ def on_the_run(data: Record, group: Record) -> Iterator[str]:
     efforts: dict[str, list[str]] = {}
     for cost in costs:
         for name, value in cost["fitted"].items():
+            if name == IN_RUNS:
+                continue
             efforts.setdefault(f"{cost['method']} ran with {name}=", []).append(str(value))
     if said := [start + listed(values) for start, values in efforts.items()]:
         yield f"To fit the budget{'s' * bool(data['budgets'][1:])}, {'; '.join(said)}."

@@ -15,7 +15,7 @@ from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.run import Result
 from oracle_repro.engine.store.files import Record
 from oracle_repro.methods.base import as_plain
-from oracle_repro.methods.budget import spends
+from oracle_repro.methods.budget import IN_RUNS, spends
 from oracle_repro.methods.function import EFFORTS
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.gaussianity import LEVEL as TEST_LEVEL
@@ -88,6 +88,8 @@ def budget_note(plan: ComparisonPlan, arm: Arm, runs: float | None) -> str | Non
         why = f"you set {effort}"
     elif arm.model not in entry.row.fitted:
         why = f"the cost was not found to grow with {effort}"
+    elif effort == IN_RUNS:
+        why = f"its work comes in whole steps, which reach {runs:.2f} runs"
     else:
         why = f"{effort}={getattr(arm.method, effort)} comes nearest, at {runs:.2f} runs"
     return f"cannot use the budget, since {why}."
