@@ -31,7 +31,9 @@ FIGURES = {
 
 
 def main(
-    model: Annotated[str, Option(help="Any of the six named models.")] = "mini-sdxl",
+    model: Annotated[
+        str, Option(help="One of the paper's models, or its miniature.")
+    ] = "mini-sdxl",
     only: Annotated[list[str] | None, Option(help=f"Of {', '.join(FIGURES)}.")] = None,
     limit: Annotated[int | None, Option(help="At most N prompts in a figure.")] = None,
     out: Annotated[Path, Option(help="For the PNG and PDF files.")] = Path("build/figures"),

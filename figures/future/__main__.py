@@ -14,7 +14,7 @@ SEEDS = {"mini-sdxl": 4, "mini-turbo": 12, "mini-sd3": 4}  # one step makes Turb
 
 
 def main(
-    model: Annotated[list[str] | None, Option(help="Default: all three miniatures.")] = None,
+    model: Annotated[list[str] | None, Option(help="Default: all but mini-sdxl-hard.")] = None,
     tuning: Annotated[bool, Option("--tuning", help="Use the prompts for choices.")] = False,
     seeds: Annotated[int | None, Option(help="For quality; missing subjects get twice.")] = None,
     limit: Annotated[int | None, Option(help="At most N prompts in a table.")] = None,
@@ -49,15 +49,10 @@ def main(
         given = {"models": list(repeats), "prompts": [split]} | ({"seeds": seeds} if seeds else {})
         board = compare(**leaderboard_options(given), limit=limit, store=store, device=device)
         runs = {(x["model"], x["label"]): f"{x['runs']:.2f}" for x in board.costs}
-        gains = (
-            [
-                *(row := (x["model"], x["label"])),
-                runs[row],
-                show(Estimate(x["value"], x["interval"], x["n"])),
-            ]
-            for x in board.gains
-            if x["metric"] == "judge"
-        )
+        gains = []
+        for x in (x for x in board.gains if x["metric"] == "judge"):
+            row, found = (x["model"], x["label"]), Estimate(x["value"], x["interval"], x["n"])
+            gains.append([*row, runs[row], show(found)])
         typer.echo(markdown(["Model", *schedule.HEADER], schedules))
         typer.echo(markdown(["Model", *missing.HEADER], absences))
         typer.echo(markdown(["Model", "Method", "Runs", "Gain in accuracy"], gains))
