@@ -32,7 +32,7 @@ FIGURES = {
 
 def main(
     model: Annotated[
-        str, Option(help="One of the paper's models, or its miniature.")
+        str, Option(help="A model of the paper, or its miniature.")
     ] = "mini-sdxl",
     only: Annotated[list[str] | None, Option(help=f"Of {', '.join(FIGURES)}.")] = None,
     limit: Annotated[int | None, Option(help="At most N prompts in a figure.")] = None,
