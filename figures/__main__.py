@@ -31,9 +31,7 @@ FIGURES = {
 
 
 def main(
-    model: Annotated[
-        str, Option(help="A model of the paper, or its miniature.")
-    ] = "mini-sdxl",
+    model: Annotated[str, Option(help="A model of the paper, or its miniature.")] = "mini-sdxl",
     only: Annotated[list[str] | None, Option(help=f"Of {', '.join(FIGURES)}.")] = None,
     limit: Annotated[int | None, Option(help="At most N prompts in a figure.")] = None,
     out: Annotated[Path, Option(help="For the PNG and PDF files.")] = Path("build/figures"),
