@@ -39,7 +39,7 @@ def test_the_readmes_example_samples_turbo_as_turbo():
 
 
 def test_every_command_that_is_shown_has_its_options():
-    texts = [path.read_text("utf-8") for path in (*PAGES, ROOT / ".ci" / "gpu")]
+    texts = [path.read_text("utf-8").replace("\\\n", "") for path in (*PAGES, ROOT / ".ci" / "gpu")]
     lines = re.findall(r"oracle-repro ([a-z-]+ [^`\n#|]*--[^`\n#|]*)", "\n".join(texts))
     commands = typer.main.get_command(app).commands
     assert len(lines) > 20
