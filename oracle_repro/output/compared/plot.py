@@ -52,7 +52,7 @@ def draw_series(axes: Axes, points: list[Point], style: Record, place: Transform
     points = sorted(points, key=lambda point: point.x)
     xs, ys = [point.x for point in points], [point.y for point in points]
     lows, highs = zip(*(point.ends for point in points), strict=True)
-    axes.vlines(xs, lows, highs, style["color"], linewidth=1, transform=place)
+    axes.vlines(xs, lows, highs, style["color"], lw=1, alpha=0.6, zorder=1, transform=place)
     fill = "white" if any(point.optimised for point in points) else style["color"]
     line = ("--" if points[0].is_control else "-") if points[1:] else "none"
     shape: Record = {"markerfacecolor": fill, "markersize": 6, "linestyle": line, "linewidth": 1.2}
@@ -165,7 +165,7 @@ def draw_comparison(data: Record, metric: str | None = None) -> Figure:
             panels.setdefault(panel, []).extend(points_of(data, group, name))
     every = [point for points in panels.values() for point in points]
     styles, handles, count = styles_of(every), dict[str, Any](), len(panels)
-    across = min(len(metrics) if metrics[1:] else count, 3 if len(metrics) != 4 else 2)
+    across = 2 if (wanted := len(metrics) if metrics[1:] else count) == 4 else min(wanted, 3)
     down, width = -(-count // across), max(6.0, 4.2 * across)
     with styled():
         figure = Plot(figsize=(width, 3.3 * down + 1.2 + 0.1 * len(styles)), layout="constrained")
