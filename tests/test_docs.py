@@ -44,7 +44,7 @@ def test_every_command_that_is_shown_has_its_options():
     commands = typer.main.get_command(app).commands
     assert len(lines) > 20
     for name, *words in map(shlex.split, lines):
-        known = {option for parameter in commands[name].params for option in parameter.opts}
+        known = {x for each in commands[name].params for x in (*each.opts, *each.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= known, (name, words)
 
 
