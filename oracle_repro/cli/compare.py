@@ -14,7 +14,7 @@ from oracle_repro.cli.common import (
     Texts,
     plain_messages,
 )
-from oracle_repro.cli.comparing import options_of, run_or_rehearse
+from oracle_repro.cli.comparing import BatchSize, Limit, Samples, options_of, run_or_rehearse
 from oracle_repro.cli.rehearsal import Check, DryRun, Fetch, RandomWeights, Size
 
 
@@ -42,7 +42,7 @@ def compare(
         Option("--controls/--no-controls", help="Add random turns and best-of-n. Default: yes."),
     ] = None,
     seeds: Annotated[int | None, Option(help="Images for each prompt and method: 1.")] = None,
-    limit: Annotated[int | None, Option(help="Only the first N prompts.")] = None,
+    limit: Limit = None,
     num_inference_steps: Annotated[int | None, Option(help="Steps of the sampler.")] = None,
     guidance_scale: Annotated[float | None, Option(help="Default: the model's.")] = None,
     negative_prompt: Annotated[str | None, Option(help="What to steer away from.")] = None,
@@ -51,7 +51,7 @@ def compare(
     store: Annotated[Path | None, Option(help="Keeps all work. Default: outputs/store.")] = None,
     plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg file to write.")] = None,
     details: Annotated[bool, Option("--details", help="Show every category and control.")] = False,
-    samples: Annotated[bool, Option("--samples", help="List each image's scores.")] = False,
+    samples: Samples = False,
     form: Format = "terminal",
     json_output: Json = False,
     dry_run: DryRun = False,
@@ -61,7 +61,7 @@ def compare(
     size: Size = None,
     device: Device = None,
     dtype: Dtype = None,
-    batch_size: Annotated[int | None, Option(help="Default: 1, or 23 for miniatures.")] = None,
+    batch_size: BatchSize = None,
 ) -> None:
     """Compare your own methods with the others, at equal cost. Run it again to resume."""
     given: dict[str, Any] = locals().copy()

@@ -3,12 +3,18 @@
 import warnings
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from oracle_repro.cli.common import chosen_format, show
 from oracle_repro.cli.rehearsal import check_modes, tell
 from oracle_repro.errors import InputError
 from oracle_repro.output.terminal import progress_bar, quiet_libraries, say
+
+Limit = Annotated[int | None, Option(help="Only the first N prompts.")]
+Samples = Annotated[bool, Option("--samples", help="List each image's scores.")]
+BatchSize = Annotated[int | None, Option(help="Default: 1, or 23 for miniatures.")]
 
 PLURALS = {"model": "models", "method": "methods", "metric": "metrics", "family": "families"}
 

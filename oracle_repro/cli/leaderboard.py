@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from oracle_repro.cli.common import Column, Device, Dtype, Format, Json, Texts, plain_messages
-from oracle_repro.cli.comparing import options_of, run_or_rehearse
+from oracle_repro.cli.comparing import BatchSize, Limit, Samples, options_of, run_or_rehearse
 from oracle_repro.cli.rehearsal import Check, DryRun, Fetch, RandomWeights, Size
 
 
@@ -17,13 +17,13 @@ def leaderboard(
     prompts: Annotated[Texts, Option(help="Default: shapes, or on real models geneval.")] = None,
     column: Column = None,
     metric: Annotated[Texts, Option(help="The first one leads. Default: the accuracy.")] = None,
-    seeds: Annotated[int | None, Option(help="Images for each prompt and row: 2 to 4.")] = None,
-    limit: Annotated[int | None, Option(help="Only the first N prompts.")] = None,
+    seeds: Annotated[int | None, Option(help="Images for each prompt. Default: 2 or 4.")] = None,
+    limit: Limit = None,
     num_inference_steps: Annotated[int | None, Option(help="Default: each model's.")] = None,
     store: Annotated[Path, Option(help="Keeps all work.")] = Path("outputs/store"),
     plot: Annotated[Path | None, Option(help="Default: STORE/plots/leaderboard.png.")] = None,
     details: Annotated[bool, Option("--details", help="Show every category.")] = False,
-    samples: Annotated[bool, Option("--samples", help="List each image's scores.")] = False,
+    samples: Samples = False,
     form: Format = "terminal",
     json_output: Json = False,
     dry_run: DryRun = False,
@@ -33,7 +33,7 @@ def leaderboard(
     size: Size = None,
     device: Device = None,
     dtype: Dtype = None,
-    batch_size: Annotated[int | None, Option(help="Default: 1, or 23 for miniatures.")] = None,
+    batch_size: BatchSize = None,
 ) -> None:
     """Every method's gain against its cost, with a plot. Run it again to resume."""
     given: dict[str, Any] = locals().copy()
