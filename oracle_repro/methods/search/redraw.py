@@ -1,7 +1,7 @@
 """Ours: draft several seeds in a few long steps, and draw only the best of them again in full.
 
-A sampler that adds no noise takes a seed to nearly the same layout in 6 steps as in 50. The drafts
-of one prompt are only ranked, so the scorer's level and scale for that prompt do not matter.
+Where the sampler adds no noise, the seed alone fixes the image, so a rough draft can foretell it.
+The drafts of one prompt are only ranked, so the scorer's level and scale for it do not matter.
 """
 
 import math
