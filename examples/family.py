@@ -1,21 +1,22 @@
-"""A kind of pipeline that the package does not know: Stable Diffusion 1.x.
+"""A kind of pipeline that the package can only sample: AuraFlow. This opens it to more methods.
 
-oracle-repro compare --family family.py:StableDiffusion --model FOLDER --prompts drawbench \
-    --method best-of-n
+oracle-repro compare --family family.py:AuraFlow --model FOLDER --prompts drawbench \
+    --method seed-pruning
 """
 
 from oracle_repro import Model, Traits
 
 
-class StableDiffusion(Model):
-    pipeline_class, denoiser_name = "StableDiffusionPipeline", "unet"
+class AuraFlow(Model):
+    pipeline_class, denoiser_name = "AuraFlowPipeline", "transformer"
 
     def guess(self):
-        return Traits("sd", num_inference_steps=50, guidance_scale=7.5)
+        return Traits("auraflow", num_inference_steps=50, guidance_scale=3.5)
 
-    def encode(self, prompts, negatives, guided):
-        both = self.view.encode_prompt(prompts, self.device, 1, guided, negatives)
-        return [{"states": states} for states in both[::-1] if states is not None]
+    def encode(self, prompts, sampling, guided):
+        states, _, negative, _ = self.encode_prompt(prompts, sampling, guided)
+        return [{"states": x} for x in (negative, states) if x is not None]
 
     def denoise(self, x, timestep, text, sampling):
-        return self.denoiser(x, timestep, text["states"]).sample
+        time = (timestep / 1000).expand(len(x)).to(x)
+        return self.denoiser(x, text["states"], time).sample

@@ -12,12 +12,11 @@ from torch.nn import functional
 
 from figures.study import Study
 from figures.style import BLUE, GREY, sheet
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.call import oracle_noise
 from oracle_repro.methods.oracle.objective import LAYER_WEIGHTS
 from oracle_repro.models.borrow import borrowed
-from oracle_repro.models.families import model_for
 
 ROWS = ("Gaussian", "Oracle")
 
@@ -35,11 +34,11 @@ def token_maps(layers: Iterable[Tensor], positions: int) -> Tensor:
 
 
 def attend(study: Study, text: str, seed: int) -> dict[str, Any]:
-    noise, model = oracle_noise(study.pipe, text, seed=seed), model_for(study.pipe)
-    tokens, weights = model.text.lead.labels(text), noise.token_weights[0]
+    noise, job = oracle_noise(study.pipe, text, seed=seed), make_job(study.pipe, text, seed)
+    tokens, weights = list(job.tokens[0].values()), noise.token_weights[0]
     words = slice(1, 1 + len(tokens))
-    with borrowed(model):
-        objective = AttentionObjective(make_job(study.pipe, text, seed), noise.settings)
+    with borrowed(job.model):
+        objective = AttentionObjective(job, noise.settings)
         attention = (objective.attention(z.float()) for z in (noise.initial, noise.latents))
         maps = [token_maps(layers, len(weights))[words].tolist() for layers in attention]
     return {"tokens": tokens, "weights": weights[words].tolist(), "maps": maps}

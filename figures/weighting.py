@@ -7,22 +7,22 @@ from matplotlib.figure import Figure
 
 from figures.study import Study
 from figures.style import BLUE, GREEN, GREY, ORANGE, sheet
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle.settings import Reading, Settings
 from oracle_repro.methods.oracle.weighting import encoder_impact, weigh_tokens
 from oracle_repro.models.borrow import borrowed
-from oracle_repro.models.families import model_for
 
 
 def lesions(study: Study, text: str) -> dict[str, Any]:
-    model = model_for(study.pipe)
-    tokens = model.text.lead.labels(text)
+    model = (job := make_job(study.pipe, text, 0)).model
+    tokens = list(job.tokens[0].values())
     words = slice(1, 1 + len(tokens))
     with borrowed(model):
         impacts = [
             encoder_impact(c, c.tokens(text), model.device, Reading())[words].tolist()
-            for c in model.text.encoders
+            for c in job.text.encoders
         ]
-        weights = weigh_tokens(model, [text], Settings())[0, words].tolist()
+        weights = weigh_tokens(job, Settings())[0, words].tolist()
     return {"tokens": tokens, "impacts": impacts, "weights": weights}
 
 

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from oracle_repro.errors import (
+    BlankedError,
     DetectorWarning,
     FailureWarning,
     FileUnavailableError,
@@ -17,6 +18,7 @@ from oracle_repro.errors import (
     PluginError,
     PromptWarning,
     UnmovedWarning,
+    UnseededWarning,
     UnsupportedPipelineError,
 )
 
@@ -44,6 +46,7 @@ IMPORTED = time.time()  # a source file that is newer than this may not be the c
 
 __all__ = [
     "Attention",
+    "BlankedError",
     "Comparison",
     "DetectorWarning",
     "FailureWarning",
@@ -66,6 +69,7 @@ __all__ = [
     "Reward",
     "Traits",
     "UnmovedWarning",
+    "UnseededWarning",
     "UnsupportedPipelineError",
     "compare",
     "load_method",

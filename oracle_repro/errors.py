@@ -60,6 +60,10 @@ class NonFiniteGradientError(OracleError, FloatingPointError):
     """The objective or its gradient is infinite or not a number."""
 
 
+class BlankedError(InputError):
+    """The pipeline's safety checker made an image black, so there is nothing to score."""
+
+
 class OutOfMemoryError(OracleError, MemoryError):
     """The device has too little memory."""
 
@@ -74,6 +78,10 @@ class CheckFailedError(OracleError):
 
 class PromptWarning(UserWarning):
     """The model will not read a prompt as it was written."""
+
+
+class UnseededWarning(UserWarning):
+    """The sampler draws noise that no seed of the call can fix."""
 
 
 class UnmovedWarning(UserWarning):

@@ -14,6 +14,7 @@ from PIL.Image import Image
 from oracle_repro.errors import InputError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic")
+BLANKED = "blanked"  # in an image's `info`, if a safety checker made it black
 BACKGROUND = "white"  # behind transparent pixels
 LONGEST_SIDE = 8192
 MOST_ELONGATION = 32  # scorers enlarge the shorter side, and the longer one with it
@@ -41,6 +42,10 @@ def fault(image: Image) -> str | None:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to white
         return "it has more than 8 bits of grey; save it with 8"
     return None
+
+
+def is_blanked(image: Image) -> bool:
+    return BLANKED in getattr(image, "info", ())
 
 
 def as_rgb(image: Image) -> Image:

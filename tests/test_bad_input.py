@@ -6,6 +6,7 @@ import pytest
 import torch
 from diffusers import LCMScheduler, StableDiffusionXLImg2ImgPipeline
 from diffusers.hooks import FirstBlockCacheConfig, apply_first_block_cache
+from diffusers.models.attention_processor import IPAdapterAttnProcessor2_0
 
 from oracle_repro import (
     InputError,
@@ -41,7 +42,7 @@ UNIT = torch.ones(1, 4, 8, 12)
         ({"prompt": "caf\udce9"}, "UTF-8"),
         ({"negative_prompt": ["a", "b"]}, "2 texts for 1 prompts"),
         *[({"seed": seed}, "seed must be") for seed in (-1, 0.5, 2**64, [None])],
-        ({"seed": [1, 2]}, "2 seeds for 1 prompts"),
+        ({"seed": [1, 2]}, "2 seeds for 1 images"),
         ({"seed": 0, "latents": UNIT}, "not both"),
         ({"latents": UNIT[0]}, r"shape \(1, 4, 8, 12\)"),
         ({"latents": UNIT.mT}, r"height 64 and width 96, not \(1, 4, 12, 8\)"),
@@ -117,7 +118,7 @@ def test_a_unet_without_the_tapped_layers(changes, message):
 
 def test_an_ip_adapter():
     pipe = build("sdxl")
-    pipe.unet.register_to_config(encoder_hid_dim_type="ip_image_proj")  # as loading one does
+    pipe.unet.set_attn_processor(IPAdapterAttnProcessor2_0(8, 24))  # as loading one does
     with pytest.raises(UnsupportedPipelineError, match="unload_ip_adapter"):
         oracle_noise(pipe, PROMPT)
 

@@ -14,7 +14,7 @@ from oracle_repro import (
     oracle_noise,
     prepare_noise,
 )
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.objective import weakest_subject
 from oracle_repro.models.borrow import borrowed

@@ -29,13 +29,14 @@ from oracle_repro.engine.run import run
 from oracle_repro.engine.store import Store
 from oracle_repro.fingerprint import PACKAGE
 from oracle_repro.methods.base import Gauge, Method
-from oracle_repro.methods.job import Outcome, make_job
+from oracle_repro.methods.calls import make_job
+from oracle_repro.methods.job import Outcome
 from oracle_repro.metrics.base import Metric, Reward
 from oracle_repro.models.base import Model
 from oracle_repro.models.traits import Traits
 from oracle_repro.models.trajectory import Trajectory
 from tests.support import commands
-from tests.support.pipelines import stable_diffusion
+from tests.support.pipelines import aura_flow
 
 INTERFACES = (Model, Trajectory, Method, Gauge, Metric, Reward, Experiment)
 NAMES = (*INTERFACES, Field, Outcome, Traits, Row, Setup, Plan, Store, run, load_prompts, torch)
@@ -116,22 +117,22 @@ def test_an_experiment_refuses_a_metrics_instance_whose_state_it_would_lose(tmp_
         experiment(tmp_path, {"gaussian": "gaussian"}, metrics=[load_metric("judge")])
 
 
-def test_a_new_family_is_one_class_and_one_line(examples, installed, mini, tmp_path):
+def test_a_new_family_is_one_class_and_one_line(examples, installed, tmp_path):
     source = "".join(x.source for x in doctest.DocTestParser().get_examples(Model.__doc__))
     imports = "from oracle_repro.models.base import Model, Traits\n"
-    installed(imports + source, family="StableDiffusion")
-    stable_diffusion(mini).save_pretrained(tmp_path / "sd")
+    installed(imports + source, family="AuraFlow")
+    aura_flow().save_pretrained(tmp_path / "sd")
     pipe = load_pipeline(tmp_path / "sd", device="cpu")
 
     job = make_job(pipe, "a ring", 0, num_inference_steps=3)
     assert np.array_equal(job.trajectory(job.initial).finish(), job.images(job.initial))
-    with pytest.raises(UnsupportedPipelineError, match=r"oracle cannot serve .* gives no text"):
+    with pytest.raises(UnsupportedPipelineError, match=r"oracle cannot serve .* gives no layers"):
         oracle_noise(pipe, "a ring")
     asked = {"prompts": ["a ring"], "metrics": "judge", "num_inference_steps": 2, "controls": False}
-    methods, store = ["best-of-n(n=2)", "oracle"], tmp_path / "store"
+    methods, store = ["best-of-n(n=2, scorer=judge)", "oracle"], tmp_path / "store"
     result = compare(models=tmp_path / "sd", methods=methods, store=store, **asked)
     assert (result.lost, [round(cost["runs"]) for cost in result.costs]) == ([], [1, 2])
-    assert "its family gives no text" in result.data["left_out"][0]
+    assert "its family gives no layers" in result.data["left_out"][0]
 
 
 def test_a_plug_in_has_three_kinds_of_name(installed, mini, tmp_path):

@@ -9,6 +9,7 @@ from torch._dynamo import eval_frame
 
 from oracle_repro import load_pipeline, load_prompts, oracle_noise, prepare_noise
 from oracle_repro.models.families import model_for
+from tests.support.pipelines import text_of
 
 TEXTS = [prompt.text for prompt in load_prompts("shapes")[::15]]
 
@@ -61,4 +62,4 @@ def test_a_call_never_uses_the_shared_tokenizer_but_sees_its_changes():
     oracle_noise(pipe, "a ring", steps=0)
     assert pipe.tokenizer.backend_tokenizer.padding["length"] == 9
     pipe.tokenizer.add_tokens(["<thing>"])
-    assert model_for(pipe).text.lead.labels("a <thing>") == ["a", "<thing>"]
+    assert text_of(pipe).lead.labels("a <thing>") == {1: "a", 2: "<thing>"}

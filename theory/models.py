@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.loop import Objective
 from oracle_repro.methods.oracle.settings import Settings

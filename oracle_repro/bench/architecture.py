@@ -12,7 +12,7 @@ from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.models.architecture import Architecture
 from oracle_repro.models.base import Model
 from oracle_repro.models.borrow import borrowed
-from oracle_repro.models.traits import Sampling
+from oracle_repro.models.keywords import Sampling
 from oracle_repro.prompts.prompt import Prompt
 
 __all__ = ["Architecture", "Skeleton"]
@@ -39,14 +39,14 @@ class Skeleton:
         model, tally = self.model, Tally()
         model.free_bytes = lambda device: room - tally.bytes
         call = (
-            Job(model, [Prompt(prompt)], [0], sampling, torch.empty(0)),
+            Job(model, [Prompt(prompt)], [0], sampling, torch.empty(0), [], {}),
             Settings(reading=reading),
         )
         with borrowed(model):
             ours = AttentionObjective(*call)
             plain = PlainObjective(*call, ours.token_weights)
             with self.mode:
-                z = torch.empty(1, *model.latent_shape(sampling.height, sampling.width))
+                z = torch.empty(1, *model.latent_shape(sampling))
                 return {
                     "ours": tally.count(lambda: value_and_gradient(ours, z)),
                     "plain": Tally().count(lambda: value_and_gradient(plain, z)),

@@ -13,7 +13,8 @@ from oracle_repro.methods.oracle.maps import encode_branches, first_input, taps_
 from oracle_repro.methods.oracle.objective import guided_attention, weighted_attention
 from oracle_repro.methods.oracle.settings import Reading, Settings
 from oracle_repro.methods.oracle.token_weights import impact
-from oracle_repro.models.taps import TapReader
+from oracle_repro.models.base import MASK
+from oracle_repro.models.taps import TapReader, mask_bias
 from oracle_repro.models.text import Encoder, Tokens
 
 
@@ -48,5 +49,6 @@ class PlainObjective:
                 hooks.enter_context(hook)
             self.denoise(z)
         logits = (tap.logits(outputs).chunk(self.branches) for tap in self.taps)
-        maps = (guided_attention(both[-1], both[0], self.scale) for both in logits)
+        bias = mask_bias(self.text[MASK][-len(z) :]) if MASK in self.text else 0
+        maps = (guided_attention(both[-1] + bias, both[0] + bias, self.scale) for both in logits)
         return weighted_attention(maps, self.token_weights, self.reading.sum_heads)

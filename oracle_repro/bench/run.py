@@ -15,14 +15,14 @@ from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import check_dtype, dtype_name, free_bytes, pick_device
 from oracle_repro.engine.provenance import environment
 from oracle_repro.errors import InputError, OutOfMemoryError, explain_out_of_memory
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle.method import Oracle, published
 from oracle_repro.methods.oracle.settings import MOST_STEPS, READINGS
 from oracle_repro.models.catalogue import find_model
 from oracle_repro.models.files import explain_damage
 from oracle_repro.models.inputs import plan_sampling
+from oracle_repro.models.keywords import Sampling
 from oracle_repro.models.loading import default_dtype, load_pipeline
-from oracle_repro.models.traits import Sampling
 
 # Twenty tokens, both for CLIP and for the miniatures.
 PROMPT = "a photo of a red circle left of a blue square and a green triangle right of a yellow ring"

@@ -40,17 +40,17 @@ class Ours:
     compile: bool = False
 
     def weigh(self) -> Tensor:
-        return weigh_tokens(self.job.model, self.job.texts, self.settings)
+        return weigh_tokens(self.job, self.settings)
 
     def whole(self) -> Tensor:
         job, keywords = self.job, dict(self.settings) | dict(self.job.sampling)
-        keywords |= {"latents": job.initial, "compile": self.compile}
-        return oracle_noise(job.model.pipe, job.texts, **keywords).latents
+        keywords |= {"latents": job.model.pack(job.initial), "compile": self.compile}
+        return job.as_noise(oracle_noise(job.model.pipe, job.texts, **keywords).latents)
 
 
 class Plain(Ours):
     def weigh(self) -> Tensor:
-        return weigh_tokens(self.job.model, self.job.texts, self.settings, one_at_a_time)
+        return weigh_tokens(self.job, self.settings, one_at_a_time)
 
     def whole(self) -> Tensor:
         job, eta, steps = self.job, self.settings.eta or 0, self.settings.steps or 0

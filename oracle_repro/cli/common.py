@@ -25,8 +25,8 @@ Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. Default: t
 Model = Annotated[
     str,
     Option(
-        help="sdxl, sdxl-turbo, sd3.5-medium, mini-sdxl, mini-sdxl-hard, mini-turbo, mini-sd3, "
-        "a hub id or a folder."
+        help="sdxl, sdxl-turbo, sd3.5-medium, sd1.5, sd-turbo, flux.1-dev, flux.1-schnell, "
+        "pixart-sigma, mini-sdxl, mini-sdxl-hard, mini-turbo, mini-sd3, a hub id or a folder."
     ),
 ]
 Dtype = Annotated[str | None, Option(help="float32, float16 or bfloat16.")]

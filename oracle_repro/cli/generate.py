@@ -56,11 +56,11 @@ def generate(
     """Draw a prompt from Gaussian noise and from a method's noise, side by side."""
     given = locals().copy()
     with plain_messages():
-        from oracle_repro.methods.job import make_job
+        from oracle_repro.methods.calls import make_job
         from oracle_repro.methods.registry import load_method
-        from oracle_repro.models.inputs import LARGEST_SEED
+        from oracle_repro.models.keywords import Sampling
         from oracle_repro.models.loading import load_pipeline
-        from oracle_repro.models.traits import Sampling
+        from oracle_repro.models.noise import LARGEST_SEED
         from oracle_repro.output.pair import draw_pair, save
 
         named = {"reading": reading, "eta": eta, "steps": steps, "subjects": subject}
@@ -75,9 +75,11 @@ def generate(
             model, device=device, dtype=dtype, offload=offload, checkpointing=checkpointing
         )
         pipe.set_progress_bar_config(leave=False, disable=None)
-        sampling, _ = Sampling.part(given)
+        sampling = {name: given[name] for name in Sampling.model_fields}
         pair = draw_pair(make_job(pipe, [prompt], seed, **sampling), model, method, chosen)
         folder = save(pair, out)
         if note := pair.record["note"]:
             typer.echo(note, err=True)
+        for name in pair.record["blanked"]:
+            typer.echo(f"The safety checker blanked the image of {name}.", err=True)
         typer.echo(folder / "comparison.png")

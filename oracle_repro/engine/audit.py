@@ -7,7 +7,7 @@ rounding. The stored one must be no further from today's than twice as far as th
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache, partial
 from statistics import mean
 from typing import Any
@@ -69,7 +69,8 @@ class Shaken(Job):
 
     @classmethod
     def of(cls, by: int, job: Job) -> "Shaken":
-        return cls(job.model, job.prompts, job.seeds, job.sampling, shake(job.initial, by), by)
+        own = {field.name: getattr(job, field.name) for field in fields(Job)}
+        return replace(cls(**own, by=by), initial=shake(job.initial, by))
 
     def other_noise(self, number: int) -> Tensor:
         return shake(super().other_noise(number), self.by if number else 0)
@@ -111,7 +112,9 @@ def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[str, bool | None, 
     def draw(seed: int) -> Any:
         if not seed:
             return finished.images[0]
-        return ((noise.images and again(seed)[1].images) or job.images(shake(z, seed)))[0]
+        return (
+            (noise.images and again(seed)[1].images) or job.images(job.as_noise(shake(z, seed)))
+        )[0]
 
     cost = {"runs": finished.runs, "evaluations": noise.cost.evaluations, "was": stored.record}
     return "image", repeats("image", image, draw, np.asarray(image).mean()), cost

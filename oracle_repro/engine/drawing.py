@@ -16,7 +16,8 @@ from oracle_repro.engine.scoring import score_arms
 from oracle_repro.engine.store.files import Record
 from oracle_repro.engine.work import Work
 from oracle_repro.engine.workshop import Workshop, root_mean_square
-from oracle_repro.errors import ModelUnavailableError, NothingWorkedError
+from oracle_repro.errors import BlankedError, ModelUnavailableError, NothingWorkedError
+from oracle_repro.images import is_blanked
 from oracle_repro.methods.sphere import turns
 from oracle_repro.models.files import pick_variant
 from oracle_repro.models.loading import load_pipeline
@@ -60,12 +61,15 @@ def draw_batch(shop: Workshop, arm: Arm, batch: list[Sample]) -> None:
         "provenance": provenance(shop.pipe) | {"batch_size": str(arm.plan.experiment.batch_size)},
     }
     angles = turns(noise.initial, noise.latents)
-    for i in absent:
+    blanked = [i for i in absent if is_blanked(finished.images[i])]
+    for i in (i for i in absent if i not in blanked):
         (prompt, seed, name), z = batch[i], noise.latents[i].cpu()
         own: Record = {"prompt": prompt.text, "spec": prompt.spec, "seed": seed, "moved": moved[i]}
         own |= {"norm": root_mean_square(z), "trace": noise.traces[i], "details": noise.details[i]}
         own["angle"] = angles[i]
         arm.shelf.add(name, finished.images[i], z, own | shared)
+    if blanked:
+        raise BlankedError("The pipeline's safety checker blanked the image, so it has no score.")
 
 
 def gauge(plan: Plan, arms: list[Arm], shop: Workshop, work: Work) -> list[Loss]:

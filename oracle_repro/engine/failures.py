@@ -11,6 +11,7 @@ from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import key_of
 from oracle_repro.engine.workers import share
 from oracle_repro.errors import (
+    BlankedError,
     MissingExtraError,
     ModelUnavailableError,
     OracleError,
@@ -23,7 +24,7 @@ from oracle_repro.progress import Progress
 
 # These are faults of the set-up, which the next sample would meet as well.
 SETUP_ERRORS = (StoreError, ModelUnavailableError, MissingExtraError)
-LASTING_ERRORS = (PluginError, UnsupportedPipelineError)  # no precision would mend these
+LASTING_ERRORS = (PluginError, UnsupportedPipelineError, BlankedError)  # no precision mends these
 HOPELESS = 10  # failures in a row, after which the rest of a row is put off
 
 Task = tuple[Arm, list[Sample]]
@@ -77,7 +78,7 @@ class Attempts:
         except SETUP_ERRORS:
             raise
         except Exception as error:
-            reason = reason_for(error)
+            reason, is_blanked = reason_for(error), isinstance(error, BlankedError)
             if isinstance(error, LASTING_ERRORS) and len(batch) == 1:
                 self.lasting[arm.name, batch[0].name] = getattr(error, "traceback", None)
         else:
@@ -86,7 +87,7 @@ class Attempts:
                 self.failed.pop((arm.name, sample.name), None)
             return
         if len(batch) == 1:
-            self.streaks[arm.name] += 1
+            self.streaks[arm.name] += not is_blanked  # that is no sign of a row that cannot work
             self.failed.setdefault((arm.name, batch[0].name), (arm, batch[0], []))[2].append(reason)
         else:
             for sample in batch:

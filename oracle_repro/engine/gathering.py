@@ -14,7 +14,7 @@ from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.store.scores import Scored
 from oracle_repro.methods.sphere import turns
 from oracle_repro.metrics.base import Rows
-from oracle_repro.models.inputs import draw_noise
+from oracle_repro.models.noise import draw_noise
 
 
 @dataclass(frozen=True)

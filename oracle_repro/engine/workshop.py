@@ -24,7 +24,8 @@ from oracle_repro.errors import (
     UnmovedWarning,
 )
 from oracle_repro.methods.base import Gauge, Method
-from oracle_repro.methods.job import Job, make_job
+from oracle_repro.methods.calls import make_job
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.prepare import Finished, PreparedNoise, finish, prepare
 from oracle_repro.metrics.base import Rows
 from oracle_repro.models.borrow import borrowed
@@ -49,11 +50,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     finally:
         random.setstate(before[0])
         np.random.set_state(before[1])
-
-
-def unit_of(job: Job) -> str:
-    """What a plain image's operations depend on. A negative prompt is one for the whole model."""
-    return job.sampling.model_dump_json(exclude={"negative_prompt"})
 
 
 class Workshop:
@@ -137,15 +133,15 @@ class Workshop:
         return self.noise(arm, batch, alter)
 
     def finish(self, job: Job, noise: PreparedNoise) -> Finished:
-        finished = finish(job, noise, self.runs.get(unit_of(job), 0))
-        self.runs[unit_of(job)] = finished.run
+        finished = finish(job, noise, self.runs.get(job.unit, 0))
+        self.runs[job.unit] = finished.run
         return finished
 
     def runs_of(self, job: Job, noise: PreparedNoise) -> float:
         """What `finish` would find, but it draws no image once the unit is known."""
-        if unit_of(job) not in self.runs:
+        if job.unit not in self.runs:
             self.finish(job, noise)
-        return noise.runs(self.runs[unit_of(job)])
+        return noise.runs(self.runs[job.unit])
 
     def gauge(self, gauge: Gauge, arm: Arm, samples: list[Stored]) -> tuple[Rows, Record]:
         """In batches no larger than the experiment's, which are known to fit."""
@@ -154,7 +150,7 @@ class Workshop:
             job = self.job(arm, [Sample(s.prompt, s.record["seed"], "") for s in part])
             latents = torch.stack([s.noise().to(job.model.device, job.model.dtype) for s in part])
             with borrowed(job.model):
-                values += gauge.measure(job, latents)
+                values += gauge.measure(job, job.as_noise(latents))
         if not np.isfinite(rows := np.array(values, dtype=float).reshape(len(samples), 1)).all():
             raise InputError(f"{gauge.name} is not finite.")
         return rows, {"scale": 1, "provenance": provenance(self.pipe)}

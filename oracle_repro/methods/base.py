@@ -12,7 +12,7 @@ from torch import Tensor
 
 from oracle_repro.checks import Checked
 from oracle_repro.errors import InputError, UnsupportedPipelineError
-from oracle_repro.methods.job import Job, Outcome
+from oracle_repro.methods.job import NO_PROMPT, Job, Outcome
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.registry import load_metric
 from oracle_repro.models.traits import Traits
@@ -66,7 +66,7 @@ class Method(Checked):
 
     id: ClassVar[str]  # names its results in a store, so it must stay; by default, the class's name
     traced: ClassVar[str] = ""  # what its trace shows
-    requires: ClassVar[tuple[str, ...]] = ()  # of a model's optional parts, "text" and "layers"
+    requires: ClassVar[tuple[str, ...]] = ()  # the parts of a model that `Model.lacks` names
     effort: ClassVar[str | None] = None  # the whole-number setting that its cost grows with
     differentiates: ClassVar[bool] = False  # it sends gradients through the denoiser
     chooses: ClassVar[bool] = False  # among noises, so that keeping the seed's own is no fault
@@ -99,9 +99,13 @@ class Method(Checked):
             return self.changed(**{self.effort: 2} if self.effort else {})
         return self
 
+    def misfit(self, job: Job) -> str | None:
+        """Any reason why it cannot serve this job: the model's, the call's, or its own."""
+        is_blind = job.sampling.is_embedded and self.scorer_names()
+        return job.lacks(*self.requires) or (NO_PROMPT if is_blind else self.refusal(job))
+
     def check_fit(self, job: Job) -> None:
-        lacks = [f"its family gives no {x}" for x in self.requires if not job.model.offers(x)]
-        if reason := lacks[0] if lacks else self.refusal(job):
+        if reason := self.misfit(job):
             raise UnsupportedPipelineError(f"{self.id} cannot serve this pipeline: {reason}.")
 
     @classmethod

@@ -1,6 +1,5 @@
 """What a method is given, and what it gives back."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,21 +10,23 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from oracle_repro.errors import InputError
+from oracle_repro.errors import InputError, UnsupportedPipelineError
 from oracle_repro.methods.scorers import USUAL_SCORER, Scorers
 from oracle_repro.methods.subjects import find_subjects
 from oracle_repro.models.base import Model, guide
 from oracle_repro.models.borrow import differentiable_vae
 from oracle_repro.models.cost import Meter
-from oracle_repro.models.families import model_for
-from oracle_repro.models.inputs import as_seeds, as_texts, plan_sampling, starting_noise
+from oracle_repro.models.keywords import Sampling
 from oracle_repro.models.levels import CLEAN, level_at, move
+from oracle_repro.models.noise import draw_noise, seeds_from
 from oracle_repro.models.sampling import sample_images
-from oracle_repro.models.traits import Sampling
+from oracle_repro.models.text import Text
 from oracle_repro.models.trajectory import Trajectory
 from oracle_repro.prompts.prompt import Prompt
 
 T = TypeVar("T")
+
+NO_PROMPT = "it scores images against the prompt, and got prompt_embeds in its place"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Job:
     seeds: list[int]
     sampling: Sampling
     initial: Tensor  # unit noise on the device, in float32 at least
+    generators: list[torch.Generator]  # from which each sample's sampler draws, if it does
+    keywords: dict[str, Any]  # `sampling` as the user's own call of the pipeline needs it
 
     @cached_property
     def meter(self) -> Meter:
@@ -85,11 +88,46 @@ class Job:
     def of_rows(self, rows: list[int], noise: Tensor | None = None) -> "Job":
         """These samples as a job of their own, from their own noise unless another is given."""
         prompts, seeds = [self.prompts[i] for i in rows], [self.seeds[i] for i in rows]
-        if isinstance(negatives := (sampling := self.sampling).negative_prompt, list):
-            sampling = sampling.model_copy(update={"negative_prompt": [negatives[i] for i in rows]})
-        return Job(
-            self.model, prompts, seeds, sampling, self.initial[rows] if noise is None else noise
-        )
+        sampling, generators = self.sampling.of_rows(rows), [self.generators[i] for i in rows]
+        noise = self.initial[rows] if noise is None else noise
+        return Job(self.model, prompts, seeds, sampling, noise, generators, dict(sampling))
+
+    def lacks(self, *parts: str) -> str | None:
+        """Why the model cannot give one of these parts for this call; see `Model.lacks`."""
+        return next(filter(None, (self.model.lacks(x, self.sampling) for x in parts)), None)
+
+    def needs(self, *parts: str) -> None:
+        if reason := self.made_once(("lacks", parts), partial(self.lacks, *parts)):
+            raise UnsupportedPipelineError(f"The method cannot serve this pipeline: {reason}.")
+
+    def as_noise(self, latents: Tensor) -> Tensor:
+        """From the form that the pipeline takes to that of `initial`."""
+        return self.model.unpack(latents, self.sampling)
+
+    def result(self, noise: Tensor, initial: Tensor) -> dict[str, Any]:
+        """The fields of a `Noise`."""
+        model, is_drawn = self.model, self.model.adds_noise(self.sampling)
+        ends = {"latents": noise, "initial": initial}
+        return {
+            name: model.pack(x.detach()).to(model.device, model.dtype, copy=True)
+            for name, x in ends.items()
+        } | {"keywords": self.keywords, "generators": self.generators if is_drawn else []}
+
+    @cached_property
+    def text(self) -> Text:
+        self.needs("text")
+        return self.model.text(self.sampling)
+
+    @property
+    def read_texts(self) -> list[str]:
+        """The prompts in which tokens are found. FLUX attends to `prompt_2`, if that is given."""
+        return self.sampling.texts(self.text.lead.keyword, self.texts)
+
+    @property
+    def unit(self) -> str:
+        """What a plain image's operations depend on."""
+        numbers = [(name, x) for name, x in self.sampling if isinstance(x, int | float)]
+        return f"{type(self.model.pipe).__name__} {numbers} {self.sampling.negative_prompt is None}"
 
     @property
     def texts(self) -> list[str]:
@@ -102,27 +140,24 @@ class Job:
         """
         if number == 0:
             return self.initial
-        rows = []
-        for row in self.initial.cpu():
-            signs = (row > 0).flatten()[:64].tolist()  # its last bits differ from CPU to CPU
-            digest = hashlib.sha256(f"{number} {signs}".encode()).digest()
-            generator = torch.Generator().manual_seed(int.from_bytes(digest[:4]))
-            rows.append(torch.randn(row.shape, generator=generator, dtype=torch.float32))
-        return torch.stack(rows).to(self.initial)
+        noise, _ = draw_noise(seeds_from(self.initial, number), self.initial.shape[1:])
+        return noise.to(self.initial)
 
     def images(self, noise: Tensor) -> list[Image]:
         """What the pipeline draws from this noise."""
         self.held.close()  # the pipeline widens its VAE by itself
-        draw = partial(sample_images, self.model.pipe, self.texts, self.seeds, dict(self.sampling))
+        draw = partial(sample_images, self.model, self.texts, self.generators, self.sampling)
         batches = torch.split(self.repeated(noise).initial, len(self.seeds))
         return [image for batch in batches for image in draw(batch)]
 
     def trajectory(self, noise: Tensor | None = None) -> Trajectory:
         """The same, step by step. `noise` is by default `initial`."""
+        self.needs("steps")
         noise = self.repeated(self.initial if noise is None else noise).initial
-        return Trajectory(self.model, self.texts, self.seeds, self.sampling, noise)
+        return Trajectory(self.model, self.texts, self.generators, self.sampling, noise)
 
     def _first_outputs(self, noise: Tensor, both: bool) -> tuple[Tensor, ...]:
+        self.needs("denoise")
         job = self.repeated(noise)
         make = partial(self.model.branch_predictor, job.texts, job.sampling, both)
         timestep, factor = self._first_step
@@ -134,10 +169,10 @@ class Job:
         return float(timestep), factor
 
     def predict(self, noise: Tensor, guided: bool = True) -> Tensor:
-        """The denoiser's output at the sampler's first step, with a gradient. It has the guidance
-        that sampling will use, or if not `guided`, it is the prompt's alone."""
-        scale = self.sampling.guidance_scale
-        return guide(self._first_outputs(noise, guided and self.model.guides(scale)), scale)
+        """The denoiser's output at the sampler's first step, with a gradient. It has sampling's
+        classifier-free guidance, or if not `guided`, it is the prompt's alone."""
+        scale = self.model.guidance(self.sampling)
+        return guide(self._first_outputs(noise, guided and scale > 1), scale)
 
     def branches(self, noise: Tensor) -> tuple[Tensor, ...]:
         """The two outputs that guidance combines: without the prompt, and with it."""
@@ -148,13 +183,15 @@ class Job:
         from 0 to 1. For a model that draws in one step, this is the finished image."""
         model, output, (timestep, factor) = self.model, self.predict(noise), self._first_step
         level = level_at(model.pipe.scheduler, model.output_kind, timestep)
-        self.held.enter_context(differentiable_vae(model.pipe.vae))
+        self.held.enter_context(differentiable_vae(model))
         clean = move(noise * factor, output, model.output_kind, level, CLEAN)
         return model.decode(clean, self.sampling)
 
     def score(self, images: Sequence[Image] | Tensor, metric: Any = None) -> Tensor:
         """One score for each image, by a metric as `load_metric` takes it, or by the model's usual
         scorer. Pixels, as a preview gives them, keep their gradient if the metric has one."""
+        if self.sampling.is_embedded:
+            raise UnsupportedPipelineError(f"The method cannot serve this pipeline: {NO_PROMPT}.")
         metric = metric or self.model.traits.scorer or USUAL_SCORER
         return self.scorers.score(images, self.scorers.load(metric)).to(self.initial)
 
@@ -180,17 +217,19 @@ class Job:
         from oracle_repro.methods.oracle.settings import Settings
         from oracle_repro.methods.oracle.weighting import weigh_tokens
 
-        return self.made_once("weights", partial(weigh_tokens, self.model, self.texts, Settings()))
+        self.needs("layers")
+
+        return self.made_once("weights", partial(weigh_tokens, self, Settings()))
 
     @cached_property
     def subjects(self) -> list[list[int]]:
         """For each prompt, the text positions of its subjects, such as "circle" and "square"."""
-        return find_subjects(self.model.text, self.texts, None)
+        return find_subjects(self.text, self.read_texts, None)
 
     @cached_property
     def tokens(self) -> list[dict[int, str]]:
         """For each prompt, the text of each of its tokens, by position."""
-        return [dict(enumerate(self.model.text.lead.labels(text), 1)) for text in self.texts]
+        return [self.text.lead.labels(text) for text in self.read_texts]
 
 
 @dataclass(frozen=True)
@@ -200,31 +239,6 @@ class Outcome:
     traces: list[list[float]] = field(default_factory=list)
     details: list[dict[str, Any]] = field(default_factory=list)  # for each sample, fit for JSON
     images: list[Image] | None = None  # the finished images, where the method has drawn them
-
-
-def make_job(
-    pipe: Any,
-    prompt: str | Sequence[str | Prompt],
-    seed: int | Sequence[int] | None = None,
-    latents: Tensor | None = None,
-    negative_prompt: Any = None,
-    **keywords: Any,
-) -> Job:
-    """Check a user's call. `keywords` are the others of `Sampling`."""
-    model, given = model_for(pipe), prompt if isinstance(prompt, list | tuple) else [prompt]
-    texts = as_texts("prompt", [p.text if isinstance(p, Prompt) else p for p in given])
-    prompts = [p if isinstance(p, Prompt) else Prompt(t) for p, t in zip(given, texts, strict=True)]
-    negatives: list[str] = []
-    if negative_prompt is not None:
-        negatives = as_texts("negative_prompt", negative_prompt, len(texts))
-        negative_prompt = negatives[0] if isinstance(prompt, str) else negatives
-    sampling = plan_sampling(model, negative_prompt=negative_prompt, **keywords)
-    for text in dict.fromkeys(texts + negatives) if model.offers("text") else ():
-        model.text.warn_if_misread(text)
-    if seed is not None and latents is not None:
-        raise InputError("Give either a seed or latents to start from, not both.")
-    seeds = as_seeds(seed if latents is None else 0, len(texts))
-    return Job(model, prompts, seeds, sampling, starting_noise(model, sampling, seeds, latents))
 
 
 def best_of(scores: Tensor, job: Job, name: str) -> Outcome:

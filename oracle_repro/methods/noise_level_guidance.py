@@ -8,7 +8,7 @@ from torch import Tensor
 from oracle_repro.methods.base import Method
 from oracle_repro.methods.job import Job
 from oracle_repro.methods.sphere import direction, length
-from oracle_repro.models.levels import level_at
+from oracle_repro.models.levels import gap_factor, level_at
 
 
 def guided_step(z: Tensor, gap: Tensor, limit: float, jitter: Tensor) -> Tensor:
@@ -19,6 +19,7 @@ def guided_step(z: Tensor, gap: Tensor, limit: float, jitter: Tensor) -> Tensor:
 
 class NoiseLevelGuidance(Method):
     id, effort = "noise-level-guidance", "iterations"
+    requires = ("denoise",)
 
     iterations: int = Field(default=20, ge=1, le=10_000)
     limit: float = Field(default=0.5, ge=0, le=1e6)
@@ -31,8 +32,7 @@ class NoiseLevelGuidance(Method):
         model, z = job.model, job.initial.flatten(1)
         predict = model.branch_predictor(job.texts, job.sampling, guided=True)
         kind, last = model.output_kind, model.pipe.scheduler.config.num_train_timesteps - 1
-        # A gap in v is one in ε over the signal. A flow has no signal here, so its own gap is used.
-        factor = level_at(model.pipe.scheduler, kind, last).signal if kind == "v_prediction" else 1
+        factor = gap_factor(kind, level_at(model.pipe.scheduler, kind, last))
         for step in range(self.iterations):
             without, with_prompt = predict(z.view_as(job.initial), last)
             gap = factor * (with_prompt - without).flatten(1)

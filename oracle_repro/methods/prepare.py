@@ -20,15 +20,15 @@ from oracle_repro.errors import (
 )
 from oracle_repro.images import as_rgb
 from oracle_repro.methods.base import Method, with_relatives
-from oracle_repro.methods.job import Job, Outcome, make_job
-from oracle_repro.methods.registry import load_method
+from oracle_repro.methods.calls import make_job, part_keywords
+from oracle_repro.methods.job import Job, Outcome
+from oracle_repro.methods.registry import find_method, load_method
 from oracle_repro.metrics.base import CONSULTED
 from oracle_repro.models.borrow import borrowed, frozen
 from oracle_repro.models.cost import Cost, Stopwatch
-from oracle_repro.models.inputs import Noise
+from oracle_repro.models.noise import Noise
 from oracle_repro.models.operations import Operations
 from oracle_repro.models.threads import in_turn
-from oracle_repro.models.traits import Sampling
 from oracle_repro.plugins.blame import blaming
 from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.prompts.prompt import Prompt
@@ -44,6 +44,7 @@ class PreparedNoise(Noise):
     cost: Cost
     images: list[Image] | None  # where the method has drawn them
     optimised: tuple[str, ...]  # the metrics that the method declares, or was seen to call
+    blanked: list[str]  # the prompt of each image that it drew and the safety checker blanked
 
     def runs(self, run: float) -> float:
         """For one sample, with its image. `run` is the operations of a plain image."""
@@ -75,6 +76,8 @@ def checked(result: Any, job: Job, method: Method) -> Outcome:
         traces, details = to_jsonable_python(
             [outcome.traces, outcome.details], fallback=lambda value: value.tolist()
         )
+        if job.model.blanked:  # until one image passes the safety checker, there is no score
+            traces = [[value for value in trace if value != -math.inf] for trace in traces]
         values = [float(value) for trace in traces for value in trace]
         details = [dict(each) for each in details]
     except (AttributeError, TypeError, ValueError):
@@ -85,10 +88,11 @@ def checked(result: Any, job: Job, method: Method) -> Outcome:
     images, size = outcome.images, (job.sampling.width, job.sampling.height)
     if any(x is not None and len(x) not in (0, shape[0]) for x in (traces, details, images)):
         raise PluginError(f"{name} must give traces, details and images for all samples or none.")
-    if images is not None and not all(isinstance(x, Image) and x.size == size for x in images):
+    is_own = not is_built_in(type(method))
+    if is_own and not all(isinstance(x, Image) and x.size == size for x in images or ()):
         raise PluginError("The images of {} must be PIL images of {}×{}.".format(name, *size))
     if not (latents.to(job.model.dtype).isfinite().all() and all(map(math.isfinite, values))):
-        if not is_built_in(type(method)):
+        if is_own:
             raise NonFiniteGradientError(f"{name} returned NaN or infinity.")
         raise NonFiniteGradientError(
             f"{name} met NaN or infinity in {job.model.dtype}; check the model's weights, lower "
@@ -115,8 +119,12 @@ def prepare(job: Job, method: Method) -> PreparedNoise:
     model, method = job.model, method.on(job.model.traits)
     method.check_fit(job)
     method.prepare(job.prompts)
-    with explain_out_of_memory(TASK, MEMORY_ADVICE), borrowed(model), ExitStack() as stack:
-        initial = job.initial.to(model.dtype, copy=True)  # a method may work in place
+    with (
+        explain_out_of_memory(TASK, MEMORY_ADVICE),
+        borrowed(model, job.sampling),
+        ExitStack() as stack,
+    ):
+        initial = job.initial.clone()  # a method may work in place
         stack.callback(CONSULTED.reset, CONSULTED.set(consulted := set[str]()))
         if not is_built_in(type(method)):
             stack.enter_context(running_users_code(job))
@@ -124,15 +132,14 @@ def prepare(job: Job, method: Method) -> PreparedNoise:
             result = method.run(job)
         outcome = checked(result, job, method)
         return PreparedNoise(
-            latents=outcome.latents.detach().to(model.device, model.dtype, copy=True),
-            initial=initial,
-            sampling=dict(job.sampling),
+            **job.result(outcome.latents, initial),
             method=method,
             traces=outcome.traces or [[] for _ in job.seeds],
             details=outcome.details or [{} for _ in job.seeds],
             cost=job.meter.cost(),
             images=outcome.images or None,
             optimised=with_relatives([*method.optimised(), *sorted(consulted)]),
+            blanked=list(model.blanked),
         )
 
 
@@ -142,7 +149,7 @@ def finish(job: Job, noise: PreparedNoise, run: float = 0) -> Finished:
     images, count, watch = noise.images, len(job.seeds), Stopwatch(job.model.device)
     if not (images and run):
         with watch.timing(), nullcontext() if run else (plain := Operations()):
-            drawn = job.images(noise.latents)
+            drawn = job.images(job.as_noise(noise.latents))
         images, run = images or drawn, run or plain.count / count
     is_drawn_here = noise.images is None
     seconds = (noise.cost.seconds + is_drawn_here * watch.seconds) / count
@@ -152,21 +159,23 @@ def finish(job: Job, noise: PreparedNoise, run: float = 0) -> Finished:
 @in_turn
 def prepare_noise(
     pipe: Any,
-    prompt: str | Sequence[str | Prompt],
+    prompt: str | Sequence[str | Prompt] | None = None,
     method: Any = "oracle",
     *,
     seed: int | Sequence[int] | None = None,
     latents: Tensor | None = None,
+    sampling: dict[str, Any] | None = None,
     **keywords: Any,
 ) -> PreparedNoise:
     """Prepare initial noise by any method.
 
     Args:
         method: What `load_method` takes, or what it returned.
-        keywords: The sampling keywords of `oracle_noise`, and the named method's own settings,
-            such as `subjects=["cat"]`.
+        sampling: Keywords for the pipeline whose names the method also has, such as `eta`.
+        keywords: Any keywords of the pipeline's call, and the named method's own settings, such as
+            `subjects=["cat"]`.
     """
-    sampling, settings = Sampling.part(keywords)
+    settings, sampling = part_keywords(pipe, find_method(method)[0], keywords, sampling)
     if not isinstance(method, Method):
         method = load_method(method, **settings)
     elif settings:

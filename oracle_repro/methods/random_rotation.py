@@ -23,15 +23,15 @@ class RandomRotation(Oracle):
     def passes(self, steps: int, branches: int) -> float:
         return super().passes(steps, branches) if self.angle is None else 0
 
-    def check_fit(self, job: Job) -> None:
-        if self.angle is None:
-            super().check_fit(job)
+    def misfit(self, job: Job) -> str | None:
+        return super().misfit(job) if self.angle is None else None
 
     def run(self, job: Job) -> Outcome:
         z, angles = job.initial.flatten(1), [self.angle or 0.0] * len(job.initial)
         if self.angle is None:
             with job.meter.paused():
-                angles = angle_between(z, self.turn(job).latents.flatten(1).to(z)).tolist()
+                turned = job.as_noise(self.turn(job).latents)
+                angles = angle_between(z, turned.flatten(1).to(z)).tolist()
         directions = job.other_noise(1).flatten(1)
         rows = [geodesic_step(*row) for row in zip(z, directions, angles, strict=True)]
         details = [{"angle": angle} for angle in angles]

@@ -12,11 +12,13 @@ from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.methods.sphere import length
 from oracle_repro.metrics.base import Reward
 from oracle_repro.models.borrow import differentiable_vae
-from oracle_repro.models.levels import CLEAN, move
+from oracle_repro.models.levels import CLEAN, level_at, move
+from oracle_repro.models.pag import pag_scale
 from oracle_repro.models.traits import Traits
 
 # Weights on the printed scales. On the raw cosine, the authors' weight for HPS is 5.
 REWARDS = {"hpsv2.1": 0.05, "imagereward": 1.0, "pickscore": 0.05, "clip-h": 0.01}
+MOST_STEPS = 4  # a model that is distilled to this many also draws in one
 
 
 def norm_penalty(z: Tensor) -> Tensor:
@@ -27,6 +29,7 @@ def norm_penalty(z: Tensor) -> Tensor:
 
 class ReNO(Method):
     id, traced, effort, differentiates = "reno", "Weighted reward", "iterations", True
+    requires = ("steps",)
 
     rewards: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = REWARDS
     iterations: int = Field(default=50, ge=1, le=10_000)
@@ -52,11 +55,16 @@ class ReNO(Method):
         return 4 * (2 * self.iterations - 1)
 
     def refusal(self, job: Job) -> str | None:
-        if not job.model.traits.one_step or job.sampling.num_inference_steps != 1:
+        if (
+            job.model.traits.num_inference_steps > MOST_STEPS
+            or job.sampling.num_inference_steps != 1
+        ):
             return (
                 "it differentiates the finished image, so it needs a model that draws in one step: "
-                "sdxl-turbo or mini-turbo, with num_inference_steps=1"
+                "sdxl-turbo, sd-turbo, flux.1-schnell or mini-turbo, with num_inference_steps=1"
             )
+        if pag_scale(job.model, job.sampling) or job.sampling.get("guidance_rescale"):
+            return "its image has plain guidance alone; set pag_scale and guidance_rescale to 0"
         if hasattr(job.model.denoiser, "_hf_hook"):
             return "its backward pass needs the denoiser and the VAE at once; turn offloading off"
         return None
@@ -65,8 +73,9 @@ class ReNO(Method):
         model = job.model
         metrics = [m for m in self.load_scorers(job, model.dtype) if isinstance(m, Reward)]
         weighted = list(zip(self.rewards.values(), metrics, strict=True))
-        predict = model.predictor(job.texts, job.sampling, job.sampling.guidance_scale)
-        level, (_, input_scale) = model.levels(1)[0], model.first_step(job.sampling)
+        predict = model.predictor(job.texts, job.sampling)
+        timestep, input_scale = model.first_step(job.sampling)
+        level = level_at(model.pipe.scheduler, model.output_kind, timestep.item())
 
         def reward(z: Tensor) -> Tensor:
             x = z.view_as(job.initial) * input_scale
@@ -81,7 +90,7 @@ class ReNO(Method):
             [z], lr=self.learning_rate, momentum=self.momentum, nesterov=self.momentum > 0
         )
         best, values = z.detach().clone(), z.new_empty(self.iterations, len(z))
-        with differentiable_vae(model.pipe.vae):
+        with differentiable_vae(model):
             for step in range(self.iterations):
                 with torch.set_grad_enabled(updates := step + 1 < self.iterations):
                     value = reward(z)

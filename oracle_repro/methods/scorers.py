@@ -9,11 +9,12 @@ from PIL.Image import Image
 from torch import Tensor
 
 from oracle_repro.errors import InputError
+from oracle_repro.images import is_blanked
 from oracle_repro.metrics.base import Metric, Reward
 from oracle_repro.metrics.registry import load_metric
 from oracle_repro.models.cost import Meter
-from oracle_repro.models.sampling import as_images
-from oracle_repro.models.traits import Sampling
+from oracle_repro.models.keywords import Sampling
+from oracle_repro.models.safety import as_images
 from oracle_repro.prompts.prompt import Prompt
 
 USUAL_SCORER = "hpsv2"  # of a model that names no stand-in
@@ -46,7 +47,8 @@ class Scorers:
     def score(
         self, images: Sequence[Image] | Tensor, metric: Metric, prompts: list[Prompt] | None = None
     ) -> Tensor:
-        """On the metric's printed scale. Without `prompts`, the images are whole batches."""
+        """On the metric's printed scale. Without `prompts`, the images are whole batches. One that
+        the safety checker blanked is not scored, and gets −∞, so that any other beats it."""
         if not prompts and len(images) > (size := len(self.prompts)) and not len(images) % size:
             parts = (images[start : start + size] for start in range(0, len(images), size))
             return torch.cat([self.score(part, metric) for part in parts])  # so that they fit
@@ -65,4 +67,8 @@ class Scorers:
             images = as_images(
                 self.meter.model, images.detach().permute(0, 2, 3, 1).float().numpy(force=True)
             )
-        return torch.tensor(metric.scale * metric.measure(images, prompts)[:, 0])
+        scores = torch.full((len(images),), -torch.inf, dtype=torch.float64)
+        if rows := [i for i, image in enumerate(images) if not is_blanked(image)]:
+            measured = metric.measure([images[i] for i in rows], [prompts[i] for i in rows])
+            scores[rows] = torch.tensor(metric.scale * measured[:, 0])
+        return scores

@@ -35,6 +35,7 @@ def instability_gradient(z: Tensor, returned: Tensor) -> Tensor:
 
 class RoundTrip(Method):
     traced = "Stability"
+    requires = ("denoise",)
 
     round_trip_steps: int | None = Field(default=None, ge=1, le=999)  # as published
     sampling_guidance: float | None = Field(default=None, ge=0, le=1000)  # that of the image
@@ -49,9 +50,8 @@ class RoundTrip(Method):
 
     def round_trip(self, job: Job) -> Callable[[Tensor], Tensor]:
         """F, on (batch, D) rows."""
-        model, guidance = job.model, self.sampling_guidance
-        guidance = job.sampling.guidance_scale if guidance is None else guidance
-        down = model.predictor(job.texts, job.sampling, guidance)
+        model = job.model
+        down = model.predictor(job.texts, job.sampling, self.sampling_guidance)
         up = model.predictor(job.texts, job.sampling, self.inversion_guidance)
         steps, _ = as_published(model.traits.one_step)
         levels, kind = model.levels(self.round_trip_steps or steps), model.output_kind

@@ -2,7 +2,7 @@
 and for the balanced objective."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -45,10 +45,14 @@ def is_modifier(word: str) -> bool:
     return word.endswith(("ing", "ed", "ly")) and word not in NOT_MODIFIERS
 
 
-def heads(prompt: str) -> Iterator[int]:
-    """Where the last word of each noun phrase ends. A rule for plain English, not a parser."""
-    words = list(re.finditer(r"\w+(?:[-'’]\w+)*|[^\w\s]", prompt))
-    texts = [word[0].lower() for word in words] + [".", "."]
+def heads(prompt: str, learned: Collection[str] = ()) -> Iterator[int]:
+    """Where the last word of each noun phrase ends. A rule for plain English, not a parser.
+
+    A `learned` token, such as <my-cat>, is a noun however it is spelled.
+    """
+    own = [re.escape(token) for token in sorted(learned, key=len, reverse=True)]
+    words = list(re.finditer("|".join([*own, r"\w+(?:[-'’]\w+)*", r"[^\w\s]"]), prompt))
+    texts = ["noun" if word[0] in learned else word[0].lower() for word in words] + [".", "."]
 
     def is_content(text: str, following: str) -> bool:
         is_frame = text in FRAMES and following == "of"
@@ -69,20 +73,34 @@ def heads(prompt: str) -> Iterator[int]:
             yield word.end()
 
 
-def subject_positions(clip: Encoder, prompt: str, chosen: Sequence[str | int] | None) -> list[int]:
+def subject_positions(
+    encoder: Encoder, prompt: str, chosen: Sequence[str | int] | None
+) -> list[int]:
     """The last token of each subject: CLIP is causal, so only that one has read the word."""
-    tokens, text = clip.tokens(prompt), clip.expand(prompt)
-    by_end = {end: i for i, (_, end) in enumerate(tokens.spans) if tokens.valid[i]}
+    tokens, text = encoder.tokens(prompt), encoder.expand(prompt)
+    spans = {i: span for i, span in enumerate(tokens.spans) if tokens.valid[i]}
+    # The token that holds a word's last letter may go on, as one for "cat's" would.
+    by_end = {end + 1: i for i, span in spans.items() for end in range(*span)}
     if chosen is None:
-        return [by_end[end] for end in heads(text) if end in by_end]  # or else it was cut off
+        added = encoder.tokenizer.added_tokens_decoder
+        learned = {
+            text[slice(*span)].strip() for i, span in spans.items() if int(tokens.ids[i]) in added
+        }
+        return [
+            by_end[end] for end in heads(text, learned - {""}) if end in by_end
+        ]  # or else it was cut off
 
     def locate(subject: str | int) -> list[int]:
         if not isinstance(subject, str):
-            return [check_integer("A subject's token position", subject, 1, tokens.end - 1)]
-        matches = re.finditer(rf"(?<!\w){re.escape(subject.strip())}(?!\w)", text, re.IGNORECASE)
+            limits = encoder.first_word, tokens.end - 1
+            return [check_integer("A subject's token position", subject, *limits)]
+        word = re.escape(encoder.expand(subject).strip())
+        matches = re.finditer(rf"(?<!\w){word}(?!\w)", text, re.IGNORECASE)
         if found := [by_end[m.end()] for m in matches if m[0] and m.end() in by_end]:
             return found
-        raise InputError(f"The subject {subject!r} is not in what CLIP reads of {prompt!r}.")
+        raise InputError(
+            f"The subject {subject!r} is not in what {encoder.name} reads of {prompt!r}."
+        )
 
     return list(dict.fromkeys(position for subject in chosen for position in locate(subject)))
 
@@ -94,11 +112,18 @@ def find_subjects(
     each: Sequence[Any] = [chosen] * len(prompts)
     if chosen and all(isinstance(subjects, list | tuple) for subjects in chosen):
         each = chosen
+        # Several images of one prompt follow one another, and share its list.
+        if (times := len(prompts) // len(each)) and list(prompts) == [
+            prompt for prompt in prompts[::times] for _ in range(times)
+        ]:
+            each = [subjects for subjects in each for _ in range(times)]
     if len(each) != len(prompts):
-        raise InputError(f"There are {len(each)} lists of subjects for {len(prompts)} prompts.")
+        raise InputError(
+            f"There are {len(chosen or ())} lists of subjects for {len(prompts)} prompts."
+        )
     return [subject_positions(text.lead, *pair) for pair in zip(prompts, each, strict=True)]
 
 
 def name_subjects(text: Text, prompt: str, positions: Sequence[int]) -> list[str]:
-    labels = text.lead.labels(prompt) if positions else []
-    return [labels[position - 1] for position in positions]
+    labels = text.lead.labels(prompt) if positions else {}
+    return [labels[position] for position in positions]

@@ -17,6 +17,7 @@ from torch import Tensor
 from oracle_repro.downloads.fetch import fetch_all
 from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.errors import (
+    BlankedError,
     InputError,
     PluginError,
     PromptWarning,
@@ -24,7 +25,7 @@ from oracle_repro.errors import (
     require,
     warn,
 )
-from oracle_repro.images import as_rgb
+from oracle_repro.images import as_rgb, is_blanked
 from oracle_repro.metrics.pixels import centre_square, centre_square_pixels, normalise
 from oracle_repro.metrics.random_weights import weights_are_random
 from oracle_repro.plugins.blame import blaming
@@ -173,6 +174,9 @@ class Metric(ABC):
         for batch in batches(map(as_rgb, images)):
             if done + len(batch) > len(prompts):
                 raise InputError(f"There are more images than the {len(prompts)} prompts.")
+            for image, prompt in zip(batch, prompts[done:], strict=False):
+                if is_blanked(image):
+                    raise BlankedError(f"The safety checker blanked the image of {prompt.text!r}.")
             rows = self.checked_batch(batch, prompts[done : done + len(batch)])
             parts.append(rows.reshape(len(batch), -1).cpu().double().numpy())
             done += len(batch)

@@ -20,14 +20,20 @@ from oracle_repro.models.families import family_of
 from oracle_repro.models.files import INDEX, explain_damage, find_index
 
 
-def stand_in_tokenizers() -> dict[str, Any]:
+def stand_in_tokenizers(networks: dict[str, Any]) -> dict[str, Any]:
     """The configuration has no vocabulary, and random weights need no particular one."""
     from oracle_repro.miniature.tokenizer import END, build_t5_tokenizer, build_tokenizer
 
-    clips = {"tokenizer": build_tokenizer(END), "tokenizer_2": build_tokenizer("!")}
-    for tokenizer in clips.values():
+    def stand_in(encoder: Any) -> Any:
+        if not type(encoder).__name__.startswith("CLIP"):
+            return build_t5_tokenizer()
+        # Only OpenAI's CLIP pads with its end token.
+        tokenizer = build_tokenizer(END if encoder.config.hidden_act == "quick_gelu" else "!")
         del tokenizer.init_kwargs["known_words"]  # this marks a miniature
-    return clips | {"tokenizer_3": build_t5_tokenizer()}
+        return tokenizer
+
+    encoders = {name: x for name, x in networks.items() if name.startswith("text_encoder")}
+    return {name.replace("text_encoder", "tokenizer"): stand_in(x) for name, x in encoders.items()}
 
 
 @contextmanager
@@ -57,7 +63,7 @@ def shipped_files(name: str) -> dict[str, dict[str, Any]]:
     files = {INDEX: {"_class_name": data[name].pop("pipeline")}}
     for part, entries in data[name].items():
         files[INDEX][part] = entries.pop("class")
-        files[config_file(part)] = data["parts"][entries.pop("part")] | entries
+        files[config_file(part)] = data["parts"].get(entries.pop("part", None), {}) | entries
     return files
 
 
@@ -81,7 +87,7 @@ class Architecture:
         # Each component's library and class. One that the model lacks has None for both.
         self.parts = {k: self.options.pop(k) for k, v in index.items() if v and type(v) is list}
         self.encoders = [k for k, v in self.parts.items() if k.startswith("text_encoder") and v[0]]
-        self.networks = [*self.encoders, self.family.denoiser_name, "vae"]
+        self.networks = [*self.encoders, self.family.denoiser_name, *{"vae"} & self.parts.keys()]
         with explain_damage(self.source):
             self.configs = {p: self.read(config_file(p)) for p in [*self.networks, "scheduler"]}
 
@@ -100,6 +106,8 @@ class Architecture:
             if not (kind := known and getattr(import_module(library), str(name), None)):
                 raise ValueError(f"its {INDEX} names no known class for the {part}")
             entries = self.configs[part]
+            if name == "Transformer2DModel" and entries.get("norm_type") == "ada_norm_single":
+                kind = import_module(library).PixArtTransformer2DModel  # as `from_pretrained` does
             if part == "scheduler":
                 return kind.from_config(entries)
             with building_in(dtype):
@@ -125,7 +133,8 @@ class Architecture:
         return encoder
 
     def pipeline(self, networks: dict[str, Any]) -> Any:
-        given = self.options | self.family.load_options | stand_in_tokenizers() | networks
+        given = self.options | self.family.load_options | stand_in_tokenizers(networks) | networks
+        given["requires_safety_checker"] = False
         given["scheduler"] = self.build("scheduler", torch.float32)
         kind = getattr(import_module("diffusers"), self.family.pipeline_class)
         required = (p for p in signature(kind).parameters.values() if p.default is p.empty)

@@ -7,19 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from oracle_repro.errors import UnsupportedPipelineError
 from oracle_repro.models.base import Model
+from oracle_repro.models.keywords import Sampling
 from oracle_repro.models.threads import TURN
-
-
-def refuse_hooks(denoiser: nn.Module) -> None:
-    """diffusers' own hooks swap weights in place or skip layers, which spoils the backward pass."""
-    for module in denoiser.modules():
-        if hooks := getattr(getattr(module, "_diffusers_hook", None), "hooks", None):
-            raise UnsupportedPipelineError(
-                f"Gradients cannot pass through diffusers' hook {next(iter(hooks))!r}; in place of "
-                "group offloading, layerwise casting or a cache, use enable_model_cpu_offload()."
-            )
 
 
 def ordinary(tensor: Tensor) -> Tensor:
@@ -63,9 +53,31 @@ def without_dropout(*networks: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def borrowed(model: Model) -> Iterator[None]:
+def adapted(model: Model, sampling: Sampling | None) -> Iterator[None]:
+    """With the call's LoRA scale. diffusers would scale for one forward pass at a time, and a block
+    that is recomputed in the backward pass would then run with the wrong scale."""
+    scale = sampling.lora_scale if sampling and model.offers("denoise") else 1
+    with ExitStack() as undo:
+        if scale != 1 and not model.is_adapted:
+            undo.callback(setattr, model, "is_adapted", False)
+            model.is_adapted = True
+            modules = (
+                m for network in (model.denoiser, *encoders(model)) for m in network.modules()
+            )
+            for layer in (module for module in modules if hasattr(module, "scale_layer")):
+                undo.callback(layer.scaling.update, dict(layer.scaling))  # dividing would round
+                layer.scale_layer(scale)
+        yield
+
+
+def encoders(model: Model) -> list[Any]:
+    found = (getattr(model.pipe, name) for name in model.encoder_names)
+    return [encoder for encoder in found if encoder is not None]
+
+
+@contextmanager
+def borrowed(model: Model, sampling: Sampling | None = None) -> Iterator[None]:
     """Gradients are off inside, but can be switched on whatever mode the caller is in."""
-    refuse_hooks(model.denoiser)
     with TURN, ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
@@ -75,18 +87,19 @@ def borrowed(model: Model) -> Iterator[None]:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         # As at the end of a pipeline call, offloaded models go back to the CPU.
         stack.callback(model.pipe.maybe_free_model_hooks)
-        stack.enter_context(frozen(model.denoiser))
-        encoders = (getattr(model.pipe, name) for name in model.encoder_names)
-        stack.enter_context(without_dropout(model.denoiser, *encoders))
+        for network in model.networks:
+            stack.enter_context(frozen(network))
+        stack.enter_context(without_dropout(*model.networks, *encoders(model)))
+        stack.enter_context(adapted(model, sampling))
         yield
 
 
 @contextmanager
-def differentiable_vae(vae: Any) -> Iterator[None]:
+def differentiable_vae(model: Model) -> Iterator[None]:
     """SDXL's VAE overflows in float16, so it is widened for a while, as the pipeline does it."""
     with ExitStack() as stack:
-        stack.enter_context(frozen(vae))
-        if vae.dtype == torch.float16 and vae.config.force_upcast:
+        stack.enter_context(frozen(vae := model.pipe.vae))
+        if model.widens_vae and vae.dtype == torch.float16 and vae.config.force_upcast:
             stack.callback(nn.Module.half, vae)
             nn.Module.float(vae)
         yield

@@ -7,6 +7,9 @@ from pathlib import Path
 from oracle_repro.downloads.fetch import own_copy, sha256
 from oracle_repro.miniature import WEIGHTS
 from oracle_repro.models.base import Model
+from oracle_repro.models.flux import DEV, SCHNELL
+from oracle_repro.models.pixart import SIGMA
+from oracle_repro.models.sd import SD, SD_TURBO
 from oracle_repro.models.sd3 import MEDIUM
 from oracle_repro.models.sdxl import BASE, TURBO
 from oracle_repro.models.state import Lent
@@ -61,6 +64,48 @@ MODELS = {
         megabytes=17_000,
         pass_seconds=11.3 / 82,
         sample_bytes=2_620_000,
+    ),
+    "sd1.5": Listing(
+        "stable-diffusion-v1-5/stable-diffusion-v1-5",
+        revision="451f4fe16113bff5a5d2269ed5ad43b0592e9a14",
+        traits=SD,
+        megabytes=2750,
+        pass_seconds=0.8 / 82,
+        sample_bytes=560_000,
+        has_fp16_files=True,
+    ),
+    "sd-turbo": Listing(
+        "stabilityai/sd-turbo",
+        revision="b261bac6fd2cf515557d5d0707481eafa0485ec2",
+        traits=SD_TURBO,
+        megabytes=2600,
+        pass_seconds=0.8 / 82,
+        sample_bytes=560_000,
+        has_fp16_files=True,
+    ),
+    "flux.1-dev": Listing(
+        "black-forest-labs/FLUX.1-dev",
+        revision="3de623fc3c33e44ffbe2bad470d0f45bccf2eb21",
+        traits=DEV,
+        megabytes=34_000,
+        pass_seconds=74.4 / 82,
+        sample_bytes=2_620_000,
+    ),
+    "flux.1-schnell": Listing(
+        "black-forest-labs/FLUX.1-schnell",
+        revision="741f7c3ce8b383c54771c7003378a50191e9efe9",
+        traits=SCHNELL,
+        megabytes=34_000,
+        pass_seconds=74.4 / 82,
+        sample_bytes=2_620_000,
+    ),
+    "pixart-sigma": Listing(
+        "PixArt-alpha/PixArt-Sigma-XL-2-1024-MS",
+        revision="e102b3591cc82e97071b8b4cb90d834d0c487207",
+        traits=SIGMA,
+        megabytes=22_000,  # its files are in float32
+        pass_seconds=6.6 / 82,
+        sample_bytes=2_230_000,
     ),
     "mini-sdxl": miniature("mini-sdxl", BASE, 0.003),
     "mini-sdxl-hard": miniature("mini-sdxl-hard", BASE, 0.003),

@@ -111,23 +111,23 @@ class Meter(Stopwatch):
             self.evaluations[network] += samples
 
     def on_call(self, network: str, module: Any, args: Any, kwargs: Any) -> None:
-        x = args[0] if args else kwargs["hidden_states"]
+        x = next(iter(args or kwargs.values()))  # in a few pipelines, a list of samples
         # Another thread may be sampling. One with gradients is CUDA's, which repeats our own pass.
-        if not (is_thread(self.thread) or x.requires_grad):
+        if not (is_thread(self.thread) or getattr(x, "requires_grad", False)):
             return
         self.count(network, len(x))
         self.count_backward(network, x)
 
     def count_backward(self, network: str, x: Any) -> None:
         """If a gradient comes to reach `x`."""
-        if x.requires_grad:
+        if getattr(x, "requires_grad", False):
             samples = len(x)
             x.register_hook(lambda _: self.count(f"{network} backward", samples))
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
-        vae = self.model.pipe.vae
-        networks = {"denoiser": self.model.denoiser} | ({"decoder": vae.decoder} if vae else {})
+        decoder = getattr(self.model.vae, "decoder", None)
+        networks = {"denoiser": self.model.denoiser} | ({"decoder": decoder} if decoder else {})
         with ExitStack() as stack:
             for name, network in networks.items():
                 hook = partial(self.on_call, name)

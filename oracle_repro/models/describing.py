@@ -1,6 +1,7 @@
 """From any model that a user names to its listing, without reading its weights."""
 
 from dataclasses import replace
+from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from oracle_repro.models.base import Model
 from oracle_repro.models.catalogue import MODELS, Listing, find_model, hash_of_files, model_identity
 from oracle_repro.models.families import FAMILIES, family_of, model_for
 from oracle_repro.models.files import explain_absence, explain_damage, find_index
+from oracle_repro.models.others import OtherPipeline
 from oracle_repro.models.state import Lent
 from oracle_repro.models.traits import Traits
 from oracle_repro.plugins.blame import blaming
@@ -26,6 +28,10 @@ TOKENIZER = "tokenizer/tokenizer_config.json"  # which marks a miniature
 def guess_traits(listing: Listing) -> tuple[type[Model], Traits]:
     """The family guesses from a pipeline whose networks have shapes and no weights."""
     architecture = Architecture(listing)
+    if issubclass(family := architecture.family, OtherPipeline):
+        return family, family.usual_traits(
+            getattr(import_module("diffusers"), family.pipeline_class)
+        )
     with torch.device("meta"):
         networks = {part: architecture.build(part, torch.float32) for part in architecture.networks}
     with blaming():

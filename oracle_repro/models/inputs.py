@@ -1,33 +1,28 @@
-"""Checks a call's prompts, sampling keywords and starting noise against the pipeline."""
+"""Checks a call's prompts and keywords against the pipeline."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from inspect import signature
+from numbers import Real
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from oracle_repro.errors import InputError, check_integer
+from oracle_repro.errors import InputError, UnsupportedPipelineError, check_integer
 from oracle_repro.models.base import Model
-from oracle_repro.models.traits import Sampling
+from oracle_repro.models.keywords import ATTENTION, EMBEDDINGS, TEXTS, Sampling
 
-LARGEST_SEED = 2**63 - 1
-LARGEST_RMS = 3.0  # unit noise has 1; SDXL's noise has 13 once the scheduler has scaled it
+MOST_IMAGES = 4096  # for one prompt
 
 
 @dataclass(frozen=True)
-class Noise:
-    """Noise prepared for a prompt: `pipe(prompt, latents=noise.latents, **noise.sampling)`."""
-
-    latents: Tensor  # unit noise, in the pipeline's dtype and on its device
-    initial: Tensor  # the noise that it started from, likewise
-    sampling: dict[str, Any]  # the pipeline keywords that the noise was prepared for
-
-    @property
-    def moved(self) -> list[bool]:
-        """For each sample, whether its noise differs from the one that it started from."""
-        return (self.latents != self.initial).flatten(1).any(dim=1).tolist()
+class Call:
+    texts: list[str]  # the prompts, or empty texts in place of their embeddings
+    rows: list[int]  # the prompt of each sample
+    sampling: Sampling  # with one entry for each sample
+    keywords: dict[str, Any]  # the same, in the form that goes with the user's own `prompt`
 
 
 def as_texts(name: str, value: Any, count: int | None = None) -> list[str]:
@@ -50,68 +45,106 @@ def as_texts(name: str, value: Any, count: int | None = None) -> list[str]:
     return list(texts)
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def has_rows(value: Any, count: int) -> bool:
+    is_tensor = isinstance(value, Tensor) and value.ndim > 1
+    return (is_tensor or isinstance(value, list)) and len(value) == count
+
+
+def check_kind(model: Model, name: str, value: Any) -> None:
+    """A pipeline would meet most of these only at its last step, or not at all."""
+    if name not in model.parameters and name not in Sampling.model_fields:
+        raise InputError(f"{type(model.pipe).__name__} takes no keyword {name}.")
+    if name in ATTENTION and not (isinstance(value, dict) and is_number(value.get("scale", 1))):
+        raise InputError(f'{name} must be a dictionary such as {{"scale": 0.5}}, not {value!r}.')
+    if name in ("clip_skip", "max_sequence_length"):
+        check_integer(name, value, 0 if name == "clip_skip" else 1, 10_000)
+    elif name not in Sampling.model_fields and isinstance(model.parameters[name], float):
+        each = value if isinstance(value, list | tuple) and "control" in name else [value]
+        if not all(map(is_number, each)):
+            raise InputError(f"{name} must be a number, not {value!r}.")
+    if name == "use_resolution_binning" and value:
+        raise InputError(
+            "use_resolution_binning would change the size after the noise is made; leave it out, "
+            "and give the height and width that you want."
+        )
+
+
 def plan_sampling(model: Model, **given: Any) -> Sampling:
     """Fill what is not given with the model's defaults and its own image size."""
-    traits, side = model.traits, model.default_side
-    keywords: dict[str, Any] = {name: getattr(traits, name, None) for name in Sampling.model_fields}
-    keywords |= {"height": side, "width": side} | {k: v for k, v in given.items() if v is not None}
-    sampling = Sampling(**keywords)
-    model.latent_shape(sampling.height, sampling.width)
+    given = {name: value for name, value in given.items() if value is not None}
+    for name, value in given.items():
+        check_kind(model, name, value)
+    sampling = Sampling(**model.defaults(given) | given)
+    multiple, largest = model.side_limits()
+    for name, side in [("height", sampling.height), ("width", sampling.width)]:
+        if check_integer(name, side, multiple, largest) % multiple:
+            raise InputError(f"{name} must be a multiple of {multiple}, not {side}.")
     # With SDXL's spacing, one step for every training timestep would start past the last of them.
-    most_steps = model.pipe.scheduler.config.num_train_timesteps - 1
+    most_steps = model.pipe.scheduler.config.get("num_train_timesteps", 1000) - 1
     check_integer("num_inference_steps", sampling.num_inference_steps, 1, most_steps)
+    if {"timesteps", "sigmas"} & given.keys() and model.offers("denoise"):
+        return sampling.changed(num_inference_steps=len(model.scheduler_for(sampling).timesteps))
     return sampling
 
 
-def as_seeds(seed: Any, count: int) -> list[int]:
-    """A seed for each sample: those given, or counting up from one."""
-    if seed is None:
-        seed = int(torch.randint(2**31, ()))
-    if isinstance(seed, Tensor | np.ndarray):
-        seed = seed.tolist()
-    if not isinstance(seed, list | tuple | range):
-        first = check_integer("seed", seed, 0, LARGEST_SEED)
-        return list(range(first, first + count))
-    if len(seed) != count:
-        raise InputError(f"There are {len(seed)} seeds for {count} prompts; give one, or one each.")
-    return [check_integer("seed", each, 0, LARGEST_SEED) for each in seed]
-
-
-def draw_noise(seeds: Sequence[int], shape: Sequence[int]) -> tuple[Tensor, list[torch.Generator]]:
-    """Unit noise that depends on its seed alone, not on the batch, the device or the dtype.
-
-    Also the generators, moved past that noise as a pipeline's own would be, for the sampler.
-    """
-    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-    rows = [torch.randn(tuple(shape), generator=g, dtype=torch.float32) for g in generators]
-    return torch.stack(rows), generators
-
-
-def check_latents(latents: Any, count: int, shape: Sequence[int], sampling: Sampling) -> Tensor:
-    if not isinstance(latents, Tensor) or not latents.is_floating_point():
-        raise InputError("latents must be a tensor of floating-point numbers.")
-    if latents.shape != (count, *shape):
-        raise InputError(
-            f"latents must have shape {(count, *shape)} for {count} prompt(s) at height "
-            f"{sampling.height} and width {sampling.width}, not {tuple(latents.shape)}."
-        )
-    for rms in latents.detach().float().flatten(1).square().mean(dim=1).sqrt().tolist():
-        if not 0 < rms <= LARGEST_RMS:
-            raise InputError(
-                "latents must be finite unit-variance noise, not yet scaled by the scheduler, "
-                f"but a sample's root mean square is {rms:.3g}."
+def prompt_texts(model: Model, prompt: Any, embeddings: Any) -> list[str]:
+    if embeddings is None:
+        for name in (name for name in model.encoder_names if getattr(model.pipe, name) is None):
+            raise UnsupportedPipelineError(
+                f"The pipeline has no {name}; load it with one, or give prompt_embeds."
             )
-    return latents.detach().clone()
+        return as_texts("prompt", prompt)
+    if prompt is not None:
+        raise InputError("The pipeline takes either a prompt or prompt_embeds, not both.")
+    is_batch = isinstance(embeddings, list) or getattr(embeddings, "ndim", 0) == 3
+    if not (is_batch and len(embeddings)):
+        raise InputError("prompt_embeds must have the shape (prompts, text positions, width).")
+    return [""] * len(embeddings)
 
 
-@torch.inference_mode(False)  # or no gradient could reach it
-def starting_noise(
-    model: Model, sampling: Sampling, seeds: Sequence[int], latents: Any = None
-) -> Tensor:
-    shape = model.latent_shape(sampling.height, sampling.width)
-    if latents is None:
-        noise, _ = draw_noise(seeds, shape)
-    else:
-        noise = check_latents(latents, len(seeds), shape, sampling)
-    # In half precision, rounding would be as large as a small step.
-    return noise.to(torch.promote_types(model.dtype, torch.float32)).to(model.device)
+@contextmanager
+def explain_refusal(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, UnsupportedPipelineError):
+        raise
+    except (TypeError, ValueError, NotImplementedError) as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+        reason = reason if len(reason) < 300 else f"{reason[:100]} … {reason[-180:]}"
+        raise InputError(f"{type(model.pipe).__name__} refuses the call: {reason}.") from error
+
+
+def check_as_the_pipeline_does(model: Model, keywords: dict[str, Any]) -> None:
+    given, check = model.parameters | keywords, model.view.check_inputs
+    with explain_refusal(model):
+        check(**{name: given.get(name) for name in signature(check).parameters})
+
+
+def plan_call(model: Model, prompt: Any, **given: Any) -> Call:
+    given = {name: value for name, value in given.items() if value is not None}
+    texts = prompt_texts(model, prompt, given.get("prompt_embeds"))
+    each: dict[str, Any] = {}
+    for name, value in list(given.items()):
+        if TEXTS.fullmatch(name) and name[-1].isdigit() and value == "":
+            del given[name]  # a pipeline takes this for absent, but a list of them for given
+        elif TEXTS.fullmatch(name):
+            each[name] = as_texts(name, value, len(texts))
+            is_shared = isinstance(value, str) and "negative" in name and model.shares_negatives
+            if not is_shared:
+                given[name] = each[name][0] if isinstance(prompt, str) else each[name]
+        elif EMBEDDINGS.fullmatch(name) and not has_rows(value, len(texts)):
+            raise InputError(f"{name} must be a tensor with a row for each prompt.")
+    copies = {name: given.pop(name) for name in ["num_images_per_prompt"] if name in given}
+    count = check_integer("num_images_per_prompt", next(iter(copies.values()), 1), 1, MOST_IMAGES)
+    sampling = plan_sampling(model, **given)
+    keywords = model.keywords(sampling) | copies
+    rows = [row for row in range(len(texts)) for _ in range(count)]
+    sampling = model.checked(sampling.changed(**each), len(rows))
+    if sampling.others and model.offers("denoise"):
+        as_given = {"prompt": None if sampling.is_embedded else texts, "image": given.get("image")}
+        check_as_the_pipeline_does(model, dict(sampling) | as_given)
+    return Call(texts, rows, sampling.of_rows(rows), keywords)

@@ -77,6 +77,12 @@ def move(x: Tensor, output: Tensor, kind: str, start: Level, end: Level) -> Tens
     return end.signal * clean + end.noise * noise
 
 
+def gap_factor(kind: str, level: Level) -> float:
+    """From the gap between two outputs for one latent to their gap in ε. At its start a flow has no
+    signal, so its own gap stands."""
+    return level.signal if kind == "v_prediction" else 1
+
+
 def descend(predict: Predict, kind: str, x: Tensor, levels: Sequence[Level]) -> Tensor:
     """From the first and noisiest level to the last."""
     for start, end in pairwise(levels):

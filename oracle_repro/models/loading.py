@@ -48,7 +48,8 @@ def load_pipeline(
     """A stock diffusers pipeline, ready for any method.
 
     Args:
-        name: "sdxl", "sdxl-turbo", "sd3.5-medium", "mini-sdxl", "mini-sdxl-hard", "mini-turbo",
+        name: "sdxl", "sdxl-turbo", "sd3.5-medium", "sd1.5", "sd-turbo", "flux.1-dev",
+            "flux.1-schnell", "pixart-sigma", "mini-sdxl", "mini-sdxl-hard", "mini-turbo",
             "mini-sd3", a hub id or a folder.
         device: By default the accelerator, if there is one.
         dtype: By default float32 on a CPU and for miniatures, else the model's half precision.

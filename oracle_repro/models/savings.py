@@ -76,10 +76,11 @@ def within_memory(
 ) -> Iterator[None]:
     """Blocks keep their activations while there is room, and the rest recompute theirs."""
 
-    def run(block: nn.Module, image: Tensor, text: Tensor, *others: Any) -> Any:
-        if has_room(image.device, HEADROOM * (image.nbytes + text.nbytes)):
-            return block(image, text, *others)
-        return checkpoint(block, image, text, *others, use_reentrant=False)
+    def run(block: nn.Module, *inputs: Any) -> Any:
+        size = sum(x.nbytes for x in inputs if getattr(x, "ndim", 0) == 3)  # the image and the text
+        if has_room(inputs[0].device, HEADROOM * size):
+            return block(*inputs)
+        return checkpoint(block, *inputs, use_reentrant=False)
 
     transformer = getattr(transformer, "_orig_mod", transformer)  # inside `torch.compile`
     with ExitStack() as stack:

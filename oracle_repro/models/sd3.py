@@ -7,21 +7,26 @@ import torch
 from torch import Tensor, nn
 
 from oracle_repro.models.base import LARGEST_SIDE, Conditioning, Model, branches
+from oracle_repro.models.keywords import Sampling
 from oracle_repro.models.savings import within_memory
+from oracle_repro.models.schedulers import flow_shift
 from oracle_repro.models.taps import Layer, Tap
 from oracle_repro.models.text import Text
-from oracle_repro.models.traits import Sampling, Traits
+from oracle_repro.models.traits import Traits
 
 MEDIUM = Traits("sd3", num_inference_steps=28, guidance_scale=4.5)
 
-T5_POSITIONS = 256  # the pipeline's default; without T5 it fills them with zeros
+OF_EACH_BRANCH = ("prompt_2", "prompt_3", "prompt_embeds", "pooled_prompt_embeds")
 
 
 class SD3(Model):
     pipeline_class, denoiser_name = "StableDiffusion3Pipeline", "transformer"
     encoder_names = ("text_encoder", "text_encoder_2")
+    variants = ("StableDiffusion3PAGPipeline",)
+    follows = frozenset({sign + x for sign in ("", "negative_") for x in OF_EACH_BRANCH})
+    follows |= {"clip_skip", "max_sequence_length", "joint_attention_kwargs", "mu"}
     half_precision = torch.bfloat16
-    output_kind = "flow"
+    output_kind, shares_negatives, seeds_sampler = "flow", True, False
 
     def guess(self) -> Traits:
         return MEDIUM
@@ -29,31 +34,18 @@ class SD3(Model):
     def side_limits(self) -> tuple[int, int]:
         config = self.denoiser.config
         patch = self.pipe.vae_scale_factor * config.patch_size
-        return patch, patch * (config.pos_embed_max_size or LARGEST_SIDE)
+        return patch, min(patch * (config.pos_embed_max_size or LARGEST_SIDE), LARGEST_SIDE)
 
     def scheduler_for(self, sampling: Sampling, **options: Any) -> Any:
-        if (config := self.pipe.scheduler.config).get("use_dynamic_shifting"):
-            from diffusers.pipelines.stable_diffusion_3 import pipeline_stable_diffusion_3 as stock
-
+        if "mu" in sampling.others:
+            options["mu"] = sampling.get("mu")
+        elif (scheduler := self.pipe.scheduler).config.get("use_dynamic_shifting"):
             patches = sampling.height * sampling.width // self.side_limits()[0] ** 2
-            sizes = config.get("base_image_seq_len", 256), config.get("max_image_seq_len", 4096)
-            shifts = config.get("base_shift", 0.5), config.get("max_shift", 1.16)
-            options["mu"] = stock.calculate_shift(patches, *sizes, *shifts)
+            options["mu"] = flow_shift(scheduler, patches, 1.16)
         return super().scheduler_for(sampling, **options)
 
-    def encode(
-        self, prompts: list[str], negatives: list[str] | None, guided: bool
-    ) -> list[Conditioning]:
-        return branches(
-            self.view.encode_prompt(
-                prompts,
-                prompt_2=None,
-                prompt_3=None,
-                negative_prompt=negatives,
-                do_classifier_free_guidance=guided,
-                max_sequence_length=T5_POSITIONS,
-            )
-        )
+    def encode(self, prompts: list[str], sampling: Sampling, guided: bool) -> list[Conditioning]:
+        return branches(self.encode_prompt(prompts, sampling, guided), guided)
 
     def denoise(
         self, x: Tensor, timestep: Tensor, text: Conditioning, sampling: Sampling
@@ -63,13 +55,16 @@ class SD3(Model):
             timestep=timestep.expand(len(x)),
             encoder_hidden_states=text["states"],
             pooled_projections=text["pooled"],
+            **sampling.attention,
         ).sample
         return output
 
-    @property
-    def text(self) -> Text:
+    def text(self, sampling: Sampling) -> Text:
+        # Without T5, the pipeline fills its positions with zeros.
         t5 = self.view.tokenizer_3 if self.pipe.text_encoder_3 is not None else None
-        return Text.of(self.view, self.encoder_names, T5_POSITIONS, t5)
+        return Text.of(
+            self.view, self.encoder_names, self.keyword(sampling, "max_sequence_length"), t5
+        )
 
     def layers(self) -> list[Layer]:
         # `attn2`, where there is one, never sees the text.
@@ -88,8 +83,3 @@ class SD3(Model):
     def savings(self, known: dict[nn.Module, Tensor]) -> AbstractContextManager[None]:
         # The text mixes with the image from the first block on, so little could be remembered.
         return within_memory(self.denoiser, self.has_room)
-
-    def has_room(self, device: torch.device, needed: int) -> bool:
-        fits = self.free_bytes(device) > needed
-        self.recomputed |= not fits
-        return fits

@@ -15,15 +15,34 @@ from oracle_repro.models.threads import is_thread
 ALL = slice(None)
 
 
+MASKED = -10_000.0  # what diffusers adds to the logit of a key that is masked
+
+
+@dataclass(frozen=True)
+class Derived:
+    """Queries or keys that no one module gives, as a function of several modules' outputs."""
+
+    read: Callable[..., Tensor]
+    modules: tuple[nn.Module, ...]
+
+
+Source = nn.Module | Derived  # of (batch, positions, width), or (batch, heads, positions, size)
+
+
 @dataclass(frozen=True)
 class Tap:
-    """One attention layer, as the modules whose outputs are its queries and its keys."""
+    """One attention layer, as the sources of its queries and its keys."""
 
-    query: nn.Module
-    keys: tuple[nn.Module, ...]
+    query: Source
+    keys: tuple[Source, ...]
     heads: int
     scale: float
     zero_text_gives_zero: bool = False  # the keys are a linear map of the text, without bias
+
+    @property
+    def modules(self) -> list[nn.Module]:
+        sources = self.query, *self.keys
+        return [m for x in sources for m in (x.modules if isinstance(x, Derived) else [x])]
 
     def factors(
         self,
@@ -34,12 +53,16 @@ class Tap:
     ) -> tuple[Tensor, Tensor]:
         """Queries and scaled keys by head, or a part of them, in float32 at least."""
 
-        def by_head(module: nn.Module, positions: slice | list[int]) -> Tensor:
-            x = outputs[module][samples][..., positions, :]
+        def by_head(source: Source, positions: slice | list[int]) -> Tensor:
+            if isinstance(source, Derived):
+                x = source.read(*(outputs[module] for module in source.modules))
+            else:
+                x = outputs[source]
+            x = x[samples][..., positions, :]
             x = x.to(torch.promote_types(x.dtype, torch.float32))
             return x if x.ndim == 4 else x.reshape(*x.shape[:2], self.heads, -1).transpose(1, 2)
 
-        joined = torch.cat([by_head(module, keys) for module in self.keys], dim=2)
+        joined = torch.cat([by_head(source, keys) for source in self.keys], dim=2)
         return by_head(self.query, queries), self.scale * joined
 
     def logits(
@@ -52,6 +75,17 @@ class Tap:
         """(batch, heads, image positions, keys), or a part of that."""
         q, k = self.factors(outputs, samples, queries, keys)
         return q @ k.mT
+
+
+def tap_of(attn: Any) -> Tap:
+    """Of diffusers' usual attention layer."""
+    linear = not any("bias" in name for name, _ in attn.to_k.named_parameters())
+    return Tap(attn.to_q, (attn.to_k,), attn.heads, attn.scale, zero_text_gives_zero=linear)
+
+
+def mask_bias(mask: Tensor) -> Tensor:
+    """(batch, keys) as what is added to the logits, (batch, 1, 1, keys)."""
+    return MASKED * (1 - mask.float())[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -82,7 +116,7 @@ class TapReader:
     """The hook of every tapped module. `read` can be compiled; placing the hooks cannot."""
 
     def __init__(self, taps: Sequence[Tap]) -> None:
-        self.modules = list(dict.fromkeys(m for tap in taps for m in (tap.query, *tap.keys)))
+        self.modules = list(dict.fromkeys(m for tap in taps for m in tap.modules))
         self.outputs: dict[nn.Module, Tensor] = {}
         self.thread = threading.get_ident()
 

@@ -1,13 +1,18 @@
 """A prompt as a pipeline's text encoders see it."""
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from oracle_repro.errors import PromptWarning, warn
+from oracle_repro.models.savings import sharing_prefixes
+
+MOST_TOKENS = 4096  # in one pass of T5, so that a long prompt's lesions fit in memory
 
 Span = tuple[int, int]  # the characters of the prompt that a token covers
 
@@ -42,9 +47,16 @@ def tokenise(tokenizer: Any, prompt: str, positions: int) -> Tokens:
 
 @dataclass(frozen=True)
 class Encoder:
+    """A CLIP."""
+
+    name: ClassVar[str] = "CLIP"
+    first_word: ClassVar[int] = 1  # its position, which follows the start token's
+
     pipe: Any
     tokenizer: Any
     network: Any
+    positions: int
+    keyword: str = "prompt"  # of the pipeline, for the text that this one reads
 
     def expand(self, prompt: str) -> str:
         """Spell out textual inversions of several vectors, in pipelines that have them."""
@@ -53,12 +65,17 @@ class Encoder:
         return prompt
 
     def tokens(self, prompt: str) -> Tokens:
-        return tokenise(self.tokenizer, self.expand(prompt), self.tokenizer.model_max_length)
+        return tokenise(self.tokenizer, self.expand(prompt), self.positions)
 
-    def labels(self, prompt: str) -> list[str]:
-        """The text of each token between the start and the end token."""
+    def labels(self, prompt: str) -> dict[int, str]:
+        """The text of each of the prompt's own tokens, by position."""
         tokens, text = self.tokens(prompt), self.expand(prompt)
-        return [text[start:stop] for start, stop in tokens.spans[1 : tokens.end]]
+        places = range(self.first_word, tokens.end)
+        return {place: text[slice(*tokens.spans[place])].strip() for place in places}
+
+    def sparing(self, ids: Tensor) -> AbstractContextManager[None]:
+        """What can be spared in a pass over rows that each change one token of the first."""
+        return sharing_prefixes(self.network, ids)
 
     def embed(self, ids: Tensor, end: int, own_pooling: bool = False) -> Tensor:
         """One vector for each row of ids: the state at `end`, projected if there is a projection.
@@ -70,6 +87,28 @@ class Encoder:
         if hasattr(self.network, "text_projection"):
             state = output.text_embeds if own_pooling else self.network.text_projection(state)
         return state
+
+
+@dataclass(frozen=True)
+class T5(Encoder):
+    """It has no start token and no pooled embedding, and it reads in both directions."""
+
+    name, first_word = "T5", 0
+
+    clean: Callable[[str], list[str]] | None = None  # what the pipeline first does to a prompt
+
+    def expand(self, prompt: str) -> str:
+        return self.clean(prompt)[0] if self.clean else super().expand(prompt)
+
+    def sparing(self, ids: Tensor) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def embed(self, ids: Tensor, end: int, own_pooling: bool = False) -> Tensor:
+        """Our stand-in for a pooled embedding: the mean state of the prompt's own tokens."""
+        parts = torch.split(ids[:, : end + 1], max(1, MOST_TOKENS // (end + 1)))
+        states = (self.network(part).last_hidden_state[:, :end] for part in parts)
+        wide = torch.promote_types(self.network.dtype, torch.float32)
+        return torch.cat([x.mean(dim=1, dtype=wide) for x in states])
 
 
 def unknown_words(tokenizer: Any, prompt: str) -> list[str]:
@@ -92,8 +131,11 @@ class Text:
 
     @classmethod
     def of(cls, view: Any, names: tuple[str, ...], *further: Any) -> "Text":
-        parts = ((getattr(view, n.replace("text_encoder", "tokenizer")), n) for n in names)
-        return cls([Encoder(view, tokenizer, getattr(view, n)) for tokenizer, n in parts], *further)
+        def clip(suffix: str) -> Encoder:
+            tokenizer, network = (getattr(view, x + suffix) for x in ("tokenizer", "text_encoder"))
+            return Encoder(view, tokenizer, network, tokenizer.model_max_length, "prompt" + suffix)
+
+        return cls([clip(name.removeprefix("text_encoder")) for name in names], *further)
 
     @property
     def lead(self) -> Encoder:
@@ -102,7 +144,7 @@ class Text:
 
     @property
     def positions(self) -> int:
-        return int(self.lead.tokenizer.model_max_length)
+        return self.lead.positions
 
     @property
     def width(self) -> int:
@@ -112,8 +154,8 @@ class Text:
         tokenizer, limit = self.lead.tokenizer, self.positions
         lengths = (e.tokenizer(e.expand(prompt), verbose=False).input_ids for e in self.encoders)
         if (count := max(map(len, lengths))) > limit:
-            cut = f"The prompt has {count} tokens; CLIP cuts it at {limit}, and so do the weights."
-            warn(cut, PromptWarning)
+            cut = f"The prompt has {count} tokens; {self.lead.name} cuts it at {limit}"
+            warn(f"{cut}, and so do the weights.", PromptWarning)
         if unknown := unknown_words(tokenizer, prompt):
             named = ", ".join(map(repr, unknown[:10])) + (" and more" if unknown[10:] else "")
             known = " ".join(tokenizer.init_kwargs["known_words"])

@@ -1,8 +1,8 @@
 """Sampling that can be watched, paused and pruned."""
 
 import copy
-import inspect
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import torch
@@ -10,29 +10,14 @@ from PIL.Image import Image
 from torch import Tensor
 
 from oracle_repro.errors import InputError, check_integer
-from oracle_repro.models.base import Conditioning, Model
+from oracle_repro.models.base import STEP, Conditioning, Model
 from oracle_repro.models.borrow import differentiable_vae
-from oracle_repro.models.inputs import check_latents, draw_noise
+from oracle_repro.models.keywords import Sampling
 from oracle_repro.models.levels import CLEAN, Level, level_at, move
-from oracle_repro.models.sampling import as_images
-from oracle_repro.models.traits import Sampling
-
-
-def step_keywords(scheduler: Any, generator: Any) -> dict[str, Any]:
-    takes = inspect.signature(scheduler.step).parameters
-    return {k: v for k, v in {"generator": generator, "eta": 0.0}.items() if k in takes}
-
-
-def adds_noise(model: Model, sampling: Sampling) -> bool:
-    """Whether the sampler draws noise of its own. One that does not takes zeros to zeros."""
-    scheduler, x = model.scheduler_for(sampling), torch.zeros(1, 4, 2, 2)
-    extra = step_keywords(scheduler, torch.Generator().manual_seed(0))
-    with torch.random.fork_rng(devices=[]):  # a scheduler may take no generator
-        for timestep in scheduler.timesteps[:2]:  # one of second order adds none in its first
-            if hasattr(scheduler, "scale_model_input"):
-                scheduler.scale_model_input(x, timestep)
-            x = scheduler.step(0 * x, timestep, x, **extra).prev_sample
-    return bool(x.any())
+from oracle_repro.models.noise import check_latents, copies
+from oracle_repro.models.pag import pag_scale, perturbing
+from oracle_repro.models.safety import checked_images
+from oracle_repro.models.schedulers import step_keywords
 
 
 class Trajectory:
@@ -52,19 +37,25 @@ class Trajectory:
 
     @torch.no_grad()
     def __init__(
-        self, model: Model, texts: list[str], seeds: Sequence[int], sampling: Sampling, z: Tensor
+        self,
+        model: Model,
+        texts: list[str],
+        generators: Sequence[torch.Generator],
+        sampling: Sampling,
+        z: Tensor,
     ) -> None:
         """`z` may hold several batches. The networks see one at a time, so that they fit."""
-        shape = model.latent_shape(sampling.height, sampling.width)
         times = max(1, len(z) // len(texts))
-        z = check_latents(z, times * len(texts), shape, sampling).to(model.device, model.dtype)
+        z = check_latents(z, (times * len(texts), *model.latent_shape(sampling)), sampling)
+        z = z.to(model.device, model.dtype)
         self.model, self.sampling, self.batch_size = model, sampling, len(texts)
         self.scheduler = model.scheduler_for(sampling, device=model.device)
         self.steps, self.taken = len(self.scheduler.timesteps), 0
         self.latents = z * getattr(self.scheduler, "init_noise_sigma", 1)  # as the sampler has them
-        _, self.generators = draw_noise([*seeds] * times, shape)
-        guided = model.guides(sampling.guidance_scale)
-        encoded = model.encode(texts, sampling.negatives(len(texts)), guided)
+        self.generators, self.prompts = copies([*generators] * times), texts * times
+        self.scale, self.is_perturbed = model.guidance(sampling), pag_scale(model, sampling) > 0
+        encoded = model.encode(texts, sampling, self.scale > 1)
+        encoded += encoded[-1:] * self.is_perturbed
         self.texts = self.rows_of(encoded, list(range(len(texts))) * times)
         self._outputs: list[Tensor] = []
 
@@ -94,31 +85,48 @@ class Trajectory:
         scaled: Tensor = scale(self.latents, self.timestep)
         return scaled
 
-    @torch.no_grad()
     def branches(self) -> list[Tensor]:
         """The denoiser's outputs for the next step, each shaped as the latents: the unconditional
         one if there is guidance, then the conditional. That step reuses them, so they are free."""
+        return self._next_outputs()[: 1 + (self.scale > 1)]
+
+    @torch.no_grad()
+    def _next_outputs(self) -> list[Tensor]:
         if not self._outputs:
-            self._outputs = self._denoise(self.scaled(), self.timestep)
+            self._outputs = self._denoise(self.scaled(), self.timestep, self.taken)
         return self._outputs
 
-    def _denoise(self, scaled: Tensor, timestep: Tensor) -> list[Tensor]:
-        count, parts = len(self.texts), []
-        for start in range(0, len(scaled), self.batch_size):
-            rows = slice(start, start + self.batch_size)
-            x, text = torch.cat([scaled[rows]] * count), self.rows_of(self.texts, rows)
-            output = self.model.denoise(x, timestep, self.model.join(text), self.sampling)
-            parts.append(output.chunk(count))
+    def _denoise(self, scaled: Tensor, timestep: Tensor, step: int) -> list[Tensor]:
+        model, count, parts = self.model, len(self.texts), []
+        with perturbing(model, self.scale > 1) if self.is_perturbed else nullcontext():
+            for start in range(0, len(scaled), self.batch_size):
+                rows = slice(start, start + self.batch_size)
+                text = model.join(self.rows_of(self.texts, rows)) | {STEP: torch.tensor(step)}
+                x = torch.cat([scaled[rows]] * count)
+                parts.append(model.denoise(x, timestep, text, self.sampling).chunk(count))
         return [torch.cat(branch) for branch in zip(*parts, strict=True)]
 
-    def guided(self, branches: list[Tensor] | None = None) -> Tensor:
-        first, *second = branches or self.branches()
-        return first + self.sampling.guidance_scale * (second[0] - first) if second else first
+    def guided(self) -> Tensor:
+        """The output that the next step takes."""
+        return self._guide(self._next_outputs(), self.timestep)
+
+    def _guide(self, outputs: list[Tensor], timestep: Tensor) -> Tensor:
+        from diffusers.pipelines.stable_diffusion.pipeline_stable_diffusion import rescale_noise_cfg
+
+        result = conditional = outputs[is_guided := self.scale > 1]
+        if is_guided:
+            result = outputs[0] + self.scale * (conditional - outputs[0])
+        if self.is_perturbed:
+            scale = pag_scale(self.model, self.sampling, timestep.item())
+            result = result + scale * (conditional - outputs[-1])
+        if is_guided and (share := self.sampling.get("guidance_rescale", 0)) > 0:
+            result = rescale_noise_cfg(result, conditional, share)
+        return result
 
     @torch.no_grad()
     def step(self, count: int = 1) -> None:
         """Take this many steps, or as many as are left."""
-        extra = step_keywords(self.scheduler, self.generators)
+        extra = step_keywords(self.scheduler, self.sampling, self.generators)
         for _ in range(min(count, self.steps - self.taken)):
             ahead = self.scheduler.step(self.guided(), self.timestep, self.latents, **extra)
             self.latents, self._outputs = ahead.prev_sample.to(self.latents.dtype), []
@@ -136,7 +144,7 @@ class Trajectory:
             now = check_integer("A stop", stop, now + 1, self.steps - 1)
             ahead = level_at(self.scheduler, kind, (time := self.scheduler.timesteps[now]).item())
             x, level = move(x, output.to(wide), kind, level, ahead), ahead
-            output = self.guided(self._denoise(x.to(self.model.dtype), time))
+            output = self._guide(self._denoise(x.to(self.model.dtype), time, now), time)
         return move(x, output.to(wide), kind, level, CLEAN)
 
     @torch.no_grad()
@@ -144,8 +152,8 @@ class Trajectory:
         """`clean` as pixels from 0 to 1, (rows, 3, height, width). It costs one decoding. With
         `stops` it is a draft of the image, and the trajectory still stays where it is."""
         clean = self.clean(stops)
-        with differentiable_vae(vae := self.model.pipe.vae):
-            parts = torch.split(clean.to(vae.dtype), self.batch_size)
+        with differentiable_vae(self.model):
+            parts = torch.split(clean.to(self.model.pipe.vae.dtype), self.batch_size)
             return torch.cat([self.model.decode(part, self.sampling) for part in parts])
 
     def select(self, rows: Sequence[int] | Tensor) -> Self:
@@ -166,13 +174,15 @@ class Trajectory:
         part.scheduler = copy.copy(self.scheduler)
         vars(part.scheduler).update({k: sliced(v) for k, v in vars(self.scheduler).items()})
         part.latents, part._outputs = sliced([self.latents, self._outputs])
-        part.generators = [self.generators[row].clone_state() for row in rows]
+        part.generators = copies([self.generators[row] for row in rows])
+        part.prompts = [self.prompts[row] for row in rows]
         part.texts = self.rows_of(self.texts, rows)
         return part
 
+    @torch.no_grad()
     def finish(self) -> list[Image]:
         self.step(self.steps)
         pixels = self.preview()
         if watermark := getattr(self.model.pipe, "watermark", None):
             pixels = watermark.apply_watermark(2 * pixels - 1) / 2 + 0.5
-        return as_images(self.model, pixels.permute(0, 2, 3, 1).cpu().float().numpy())
+        return checked_images(self.model, pixels, self.prompts)

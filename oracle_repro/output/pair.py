@@ -10,6 +10,7 @@ from typing import Any
 from PIL.Image import Image
 
 from oracle_repro.engine.provenance import provenance
+from oracle_repro.images import is_blanked
 from oracle_repro.methods.base import Method
 from oracle_repro.methods.gaussian import Gaussian
 from oracle_repro.methods.job import Job
@@ -37,10 +38,13 @@ def draw_pair(job: Job, model: str, name: str, method: Method) -> Pair:
         "model": model,
         "note": job.model.traits.note,
         "right": rights(images, job.texts[0]) if job.model.traits.miniature else None,
+        "blanked": [
+            x for x, image in zip(("gaussian", name), images, strict=True) if is_blanked(image)
+        ],
         "method": name,
         "seed": job.seeds[0],
         "settings": noise.method.settings(),
-        "sampling": noise.sampling,
+        "sampling": noise.keywords,
         **noise.details[0],
         "objective_name": noise.method.traced,
         "objective": noise.traces[0],

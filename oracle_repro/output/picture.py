@@ -53,7 +53,11 @@ def footer(record: Mapping[str, Any]) -> str:
     spent += [f"{cost['peak_bytes'] / 2**30:.1f} GiB at peak"]
     spent += [f"{count} × {network}" for network, count in cost["evaluations"].items()]
     lines = [", ".join(run), ", ".join(spent)]
-    for key, name in [("subjects", "Subjects"), ("optimised_metrics", "Optimised")]:
+    for key, name in [
+        ("subjects", "Subjects"),
+        ("optimised_metrics", "Optimised"),
+        ("blanked", "Blanked by the safety checker"),
+    ]:
         if record.get(key):
             lines.append(f"{name}: {', '.join(record[key])}")
     return "\n".join(textwrap.fill(line, 130) for line in [*lines, record["note"]] if line)

@@ -6,7 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 
-from oracle_repro.errors import NonFiniteGradientError, OutOfMemoryError, PluginError
+from oracle_repro.errors import (
+    NonFiniteGradientError,
+    OutOfMemoryError,
+    PluginError,
+    UnsupportedPipelineError,
+)
 from oracle_repro.plugins.ownership import is_users
 
 
@@ -29,10 +34,11 @@ def in_brief(error: BaseException) -> str:
 
 @contextmanager
 def blaming() -> Iterator[None]:
-    """Lack of memory and an overflow pass, since another try may get round them."""
+    """Lack of memory and an overflow pass, since another try may get round them. So does a
+    refusal of the pipeline, which is no fault of the plug-in."""
     try:
         yield
-    except (PluginError, OutOfMemoryError, NonFiniteGradientError):
+    except (PluginError, OutOfMemoryError, NonFiniteGradientError, UnsupportedPipelineError):
         raise
     except (Exception, SystemExit) as error:
         if (entry := first_own_frame(error)) is None:

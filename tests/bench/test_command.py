@@ -7,16 +7,15 @@ import torch
 
 from oracle_repro.bench import run as bench_run
 from oracle_repro.bench import timing
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle import maps
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.models.architecture import Architecture, stack_of, weight_bytes
-from oracle_repro.models.families import model_for
 from tests.support import plain
 from tests.support.commands import run
 from tests.support.measures import PROMPT, SMALL, step_error
-from tests.support.pipelines import NAMES, build, save_configuration
+from tests.support.pipelines import NAMES, build, save_configuration, text_of
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +46,7 @@ def test_the_plain_version_is_the_independent_one(narrow, name, reading):
 
 def test_the_prompt_has_twenty_tokens(narrow, mini):
     for pipe in (narrow("sdxl"), mini):
-        assert model_for(pipe).text.lead.tokens(bench_run.PROMPT).valid.sum() == 20
+        assert text_of(pipe).lead.tokens(bench_run.PROMPT).valid.sum() == 20
 
 
 @pytest.mark.parametrize("name", ["sdxl-turbo", "sd3.5-medium"])

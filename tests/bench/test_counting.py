@@ -5,7 +5,7 @@ import torch
 
 from oracle_repro.bench.counting import Tally
 from oracle_repro.bench.run import PROMPT, Benchmark, Options
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle.attention import AttentionObjective
 from oracle_repro.methods.oracle.loop import value_and_gradient
 from oracle_repro.methods.oracle.settings import Settings

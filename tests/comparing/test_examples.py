@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import ROOT, run
-from tests.support.pipelines import stable_diffusion
+from tests.support.pipelines import aura_flow
 
 GUIDE = (ROOT / "docs" / "guide.md").read_text("utf-8")
 FILES = {path.name: path.read_text("utf-8") for path in (ROOT / "examples").glob("*.*")}
@@ -31,13 +31,14 @@ def test_the_guide_shows_the_whole_of_its_file_and_every_file_is_run():
 
 
 @pytest.mark.parametrize("line", dict.fromkeys(COMMANDS))
-def test_a_command_runs(line, folder, mini, monkeypatch):
+def test_a_command_runs(line, folder, monkeypatch):
     monkeypatch.chdir(folder)
     words = shlex.split(line.replace("steps 20", "steps 2").partition(" > ")[0])
     if "FOLDER" in words:
-        stable_diffusion(mini).save_pretrained("FOLDER")
+        aura_flow().save_pretrained("FOLDER")
         words[words.index("drawbench")] = "shapes"
-        words += ["--num-inference-steps=2"]
+        words += ["--num-inference-steps=2", "--metric=saturation"]
+        words[words.index("seed-pruning")] += "(scorer=mini-clip)"
     done = run(*words, "--limit=2", "--device=cpu")
     assert (done.exit_code, "Failed" in done.stdout) == (0, False), done.output
     if "--plot" in words:

@@ -38,11 +38,11 @@ def break_noise(patch, dtypes, texts=(BAD,)):
 def break_image(patch, dtypes):
     original = jobs.sample_images
 
-    def broken(pipe, texts, seeds, sampling, latents):
-        if BAD in texts and pipe.unet.dtype in dtypes and oracle_ran:
+    def broken(model, texts, seeds, sampling, latents):
+        if BAD in texts and model.dtype in dtypes and oracle_ran:
             latents = latents.clone()
             latents[texts.index(BAD)] = torch.nan
-        return original(pipe, texts, seeds, sampling, latents)
+        return original(model, texts, seeds, sampling, latents)
 
     oracle_ran = break_noise(patch, ())
     patch.setattr(jobs, "sample_images", broken)

@@ -2,7 +2,6 @@ import pytest
 import torch
 
 from oracle_repro import OutOfMemoryError, load_metric, load_prompts, oracle_noise, prepare_noise
-from oracle_repro.models.sampling import sample_images
 from tests.support.pipelines import build
 
 PROMPTS = load_prompts("shapes-tuning")[:48]
@@ -25,7 +24,7 @@ def test_best_of_n_keeps_the_noise_of_the_best_image(minis):
     pipe, judge = minis("mini-turbo"), load_metric("judge")
     noise = prepare_noise(pipe, PROMPTS, "best-of-n", seed=0, scorer="judge")
     before, after = (
-        judge.score(sample_images(pipe, TEXTS, range(48), noise.sampling, z), PROMPTS).per_image
+        judge.score(pipe(TEXTS, latents=z, **noise.sampling).images, PROMPTS).per_image
         for z in (noise.initial, noise.latents)
     )
     assert after == pytest.approx([t[-1] for t in noise.traces])

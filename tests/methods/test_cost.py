@@ -7,7 +7,8 @@ import torch
 
 from oracle_repro import load_method, load_metric, prepare_noise
 from oracle_repro.bench.counting import Tally
-from oracle_repro.methods.job import Outcome, make_job
+from oracle_repro.methods.calls import make_job
+from oracle_repro.methods.job import Outcome
 from oracle_repro.methods.prepare import finish, prepare
 from oracle_repro.models.operations import Operations
 

@@ -7,19 +7,16 @@ from skimage.filters import threshold_otsu
 from torch.nn import functional
 
 from oracle_repro import InputError, PromptWarning, load_prompts, prepare_noise
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.initno import losses, maps, search
 from oracle_repro.methods.initno.maps import AttentionLosses, Losses
-from oracle_repro.methods.job import Job
 from oracle_repro.methods.subjects import subject_positions
-from oracle_repro.models.families import model_for
-from oracle_repro.models.inputs import plan_sampling, starting_noise
-from oracle_repro.prompts.prompt import Prompt
-from tests.support.pipelines import build, denoiser
+from tests.support.pipelines import build, denoiser, text_of
 
 
 def subjects(pipe, prompt, chosen=None):
-    clip = model_for(pipe).text.lead
-    return [clip.labels(prompt)[i - 1] for i in subject_positions(clip, prompt, chosen)]
+    clip = text_of(pipe).lead
+    return [clip.labels(prompt)[i] for i in subject_positions(clip, prompt, chosen)]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +38,7 @@ def test_subjects_are_the_heads_of_noun_phrases(narrow, prompt, expected):
 
 
 def test_the_rule_finds_genevals_own_objects(narrow, data):
-    clip = model_for(narrow("sdxl")).text.lead
+    clip = text_of(narrow("sdxl")).lead
     for prompt in load_prompts(data / "geneval-prompts.jsonl"):
         words = [
             prompt.text[: clip.tokens(prompt.text).spans[i][1]].split()[-1]
@@ -102,10 +99,8 @@ def test_otsus_threshold_is_scikit_images():
 )
 @torch.no_grad()
 def test_the_maps_are_the_networks_own_attention(monkeypatch, name, size, layers):
-    model = model_for(build(name))
-    sampling = plan_sampling(model, height=size[0], width=size[1])
-    z = starting_noise(model, sampling, [0])
-    evaluate = AttentionLosses(Job(model, [Prompt("a cat")], [0], sampling, z), [[2]])
+    job = make_job(build(name), "a cat", 0, height=size[0], width=size[1])
+    model, sampling, z, evaluate = job.model, job.sampling, job.initial, AttentionLosses(job, [[2]])
     cells, to_text, to_image, outputs = math.prod(evaluate.grid), [], [], {}
     fused = functional.scaled_dot_product_attention
 
@@ -137,12 +132,9 @@ def test_the_maps_are_the_networks_own_attention(monkeypatch, name, size, layers
 
 
 def losses_on(pipe, places, rows=slice(None)):
-    model = model_for(pipe)
-    sampling = plan_sampling(model, height=128, width=128)
-    z = starting_noise(model, sampling, [0, 1])
-    prompts = [Prompt("a cat and a dog"), Prompt("a hen, a fox")]
-    evaluate = AttentionLosses(Job(model, prompts, [0, 1], sampling, z), places)
-    z = z[rows].requires_grad_()
+    job = make_job(pipe, ["a cat and a dog", "a hen, a fox"], 0, height=128, width=128)
+    evaluate = AttentionLosses(job, places)
+    z = job.initial[rows].requires_grad_()
     total, found = evaluate(z, [0, 1][rows])
     return found, torch.autograd.grad(total, z)[0]
 

@@ -18,11 +18,10 @@ from oracle_repro import (
     load_pipeline,
     prepare_noise,
 )
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.prepare import finish, prepare
 from oracle_repro.methods.search.redraw import SHORTEST, divide, longest, stops
 from oracle_repro.metrics.miniature import MiniClip
-from oracle_repro.models.trajectory import adds_noise
 
 TEXTS, SEEDS = ["a red circle and a blue square", "three rings"], [3, 4]
 STEPS = {"num_inference_steps": 10}
@@ -182,7 +181,7 @@ def test_a_budget_that_is_too_small_is_refused_with_one_that_works(mini):
 def test_a_sampler_that_adds_noise_is_known(name, settings, expected):
     pipe = with_scheduler("mini-sd3" if "Flow" in name else "mini-sdxl", name, **settings)
     job, state = make_job(pipe, "a ring", 0, **STEPS), torch.get_rng_state()
-    assert adds_noise(job.model, job.sampling) == expected
+    assert job.model.adds_noise(job.sampling) == expected
     assert torch.equal(torch.get_rng_state(), state)
 
 

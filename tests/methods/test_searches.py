@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from oracle_repro import UnsupportedPipelineError, load_metric, prepare_noise
-from oracle_repro.methods.job import make_job
-from oracle_repro.models.inputs import draw_noise
+from oracle_repro.methods.calls import make_job
 
 TEXTS, SEEDS = ["a red circle and a blue square", "three rings"], [3, 4]
 STEPS = {"num_inference_steps": 8}
@@ -33,8 +32,7 @@ def alone(pipe, sample, number, steps, look):
 def test_the_pipeline_redraws_the_image_from_the_noise(minis, model, method):
     asked = {"num_inference_steps": 4, "guidance_scale": 2, "negative_prompt": "a cross"}
     noise = prepare_noise(pipe := minis(model), TEXTS, method, seed=SEEDS, **asked)
-    _, generators = draw_noise(SEEDS, noise.latents.shape[1:])
-    again = pipe(TEXTS, latents=noise.latents, generator=generators, **noise.sampling).images
+    again = pipe(TEXTS, latents=noise.latents, **noise.sampling).images
     assert any(noise.moved)
     assert np.abs(np.array(again, int) - np.array(noise.images)).max() <= 2
 
@@ -113,7 +111,7 @@ def test_zero_order_moves_to_a_better_neighbour_and_else_starts_anew(minis):
 
 def test_noise_level_guidance_is_its_three_lines(mini):
     job = make_job(mini, TEXTS[0], 0)
-    z, text = job.initial, job.model.join(job.model.encode(job.texts, None, guided=True))
+    z, text = job.initial, job.model.join(job.model.encode(job.texts, job.sampling, guided=True))
     with torch.no_grad():
         for step in range(3):
             without, with_prompt = job.model.denoise(torch.cat([z, z]), 999, text, job.sampling)

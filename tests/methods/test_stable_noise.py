@@ -3,9 +3,9 @@ import torch
 from diffusers import DDIMInverseScheduler, DDIMScheduler
 
 from oracle_repro import load_prompts, prepare_noise
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.stable_noise import RoundTrip, instability_gradient
 from oracle_repro.models.families import model_for
-from oracle_repro.models.inputs import plan_sampling, starting_noise
 from oracle_repro.models.levels import descend, invert
 from tests.support.pipelines import build
 
@@ -22,8 +22,8 @@ def ddim(kind, pipe, output_kind):
 def test_sampling_and_decoding_are_the_pipelines_own(name):
     model = model_for(pipe := build(name))
     keywords = {"height": 64, "width": 64, "num_inference_steps": 4, "negative_prompt": "a dog"}
-    sampling = plan_sampling(model, **keywords)
-    z = starting_noise(model, sampling, [0])
+    job = make_job(pipe, "a cat", 0, **keywords)
+    sampling, z = job.sampling, job.initial
     predict = model.predictor(["a cat"], sampling, sampling.guidance_scale)
     clean = descend(predict, model.output_kind, z, model.levels(4))
     # Euler's steps in σ are DDIM's.

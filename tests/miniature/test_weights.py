@@ -8,6 +8,7 @@ from diffusers import DiffusionPipeline
 from transformers import AutoTokenizer, CLIPModel
 
 from oracle_repro import PromptWarning, load_metric, load_prompts, oracle_noise
+from oracle_repro.methods.calls import make_job
 from oracle_repro.metrics.geneval import is_correct
 from oracle_repro.miniature import WEIGHTS
 from oracle_repro.miniature.judge import detect
@@ -15,8 +16,6 @@ from oracle_repro.miniature.language import WORDS
 from oracle_repro.miniature.training import hard, sd3
 from oracle_repro.miniature.training.data import draw_examples, pixels
 from oracle_repro.models.families import model_for
-from oracle_repro.models.inputs import plan_sampling
-from oracle_repro.models.sampling import sample_images
 from tests.miniature.test_world import near_misses
 from tests.support.pipelines import denoiser
 
@@ -93,8 +92,7 @@ def test_it_draws_what_the_words_say(mini):
 @pytest.mark.parametrize(("model", "count"), [("mini-turbo", 110), ("mini-sd3", 30)])
 def test_the_other_two_score_at_least_40(minis, model, count):
     pipe, prompts = minis(model), load_prompts("shapes-tuning")[:count]
-    texts, sampling = [p.text for p in prompts], dict(plan_sampling(model_for(pipe)))
-    images = sample_images(pipe, texts, range(count), sampling)
+    images = (job := make_job(pipe, prompts, range(count))).images(job.initial)
     judge = load_metric("judge")
     assert judge.score(images, prompts).value >= 40
     assert judge.score(images[6:], prompts[:-6]).value < 35

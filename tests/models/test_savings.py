@@ -13,9 +13,8 @@ from oracle_repro.bench.plain import one_at_a_time
 from oracle_repro.methods.oracle.objective import attend, guided_attention, guided_factors
 from oracle_repro.methods.oracle.weighting import encoder_impact
 from oracle_repro.models import base, compiling
-from oracle_repro.models.families import model_for
 from tests.support.measures import PROMPT, SMALL, step_error
-from tests.support.pipelines import build, denoiser
+from tests.support.pipelines import build, denoiser, text_of
 
 
 @pytest.mark.parametrize("columns", [1, 20])  # fewer than a key is wide, and more
@@ -32,7 +31,7 @@ def test_the_fused_form_is_eq_11(branches, columns):
 @pytest.mark.parametrize("prompt", [PROMPT, "wow!!! a cat", "cat " * 90, ""])
 @torch.no_grad()
 def test_lesions_share_what_comes_before_them(narrow, prompt):
-    for clip in model_for(narrow("sdxl", torch.float64)).text.encoders:
+    for clip in text_of(narrow("sdxl", torch.float64)).encoders:
         tokens, rows = clip.tokens(prompt), []
         layer = next(m for name, m in clip.network.named_modules() if name.endswith("fc1"))
         with layer.register_forward_hook(partial(lambda rows, *io: rows.append(io[2]), rows)):

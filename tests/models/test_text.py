@@ -9,11 +9,10 @@ from transformers import AutoModel, AutoTokenizer
 from oracle_repro import PromptWarning, Reading, oracle_noise
 from oracle_repro.methods.oracle.token_weights import carry_over, impact, to_weights
 from oracle_repro.methods.oracle.weighting import encoder_impact
-from oracle_repro.models.families import model_for
 from oracle_repro.models.text import tokenise
 from tests.support import plain
 from tests.support.measures import PROMPT, SMALL
-from tests.support.pipelines import NAMES, build
+from tests.support.pipelines import NAMES, build, text_of
 from tests.support.tokenizers import END, clip_tokenizer
 
 
@@ -29,7 +28,7 @@ def test_the_vocabulary_is_clips():
 
 @torch.no_grad()
 def test_a_lesion_does_not_move_the_pooling(narrow):
-    clip = model_for(narrow("sdxl")).text.lead
+    clip = text_of(narrow("sdxl")).lead
     cat, dog = clip.tokens("a red cat"), clip.tokens("a red dog")
     lesioned = torch.stack([cat.ids, dog.ids])
     lesioned[:, 2] = clip.tokenizer.pad_token_id
@@ -45,7 +44,7 @@ def test_a_lesion_does_not_move_the_pooling(narrow):
 
 
 def test_a_typed_exclamation_mark_is_a_token_and_not_padding(narrow):
-    first, second = (clip.tokens("wow!!! cat") for clip in model_for(narrow("sdxl")).text.encoders)
+    first, second = (clip.tokens("wow!!! cat") for clip in text_of(narrow("sdxl")).encoders)
     assert (first.valid.sum(), second.valid.sum()) == (3, 5)
     assert second.ids[2] == second.ids[-1] == 0
     weights = weights_of(narrow("sdxl"), "wow!!! cat")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from oracle_repro import InputError
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job
 from tests.support.marks import CPU_AND_CUDA
 from tests.support.pipelines import build
 

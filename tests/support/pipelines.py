@@ -1,5 +1,6 @@
-"""The three models with random weights: at their true size, or narrow with the true structure."""
+"""The named models with random weights: at their true size, or narrow with the true structure."""
 
+import diffusers
 import torch
 from diffusers import (
     AutoencoderKL,
@@ -20,9 +21,18 @@ from transformers import (
     T5EncoderModel,
 )
 
+from oracle_repro.models.families import model_for
+from oracle_repro.models.inputs import plan_sampling
 from tests.support.tokenizers import END, clip_tokenizer, t5_tokenizer
 
-NAMES = ("sdxl", "sdxl-turbo", "sd3.5-medium")
+NAMES = ("sdxl", "sdxl-turbo", "sd3.5-medium")  # the paper's
+FURTHER = ("sd1.5", "sd2.1", "sd-turbo", "flux.1-dev", "flux.1-schnell", "pixart-sigma")
+BETAS = {
+    "beta_start": 0.00085,
+    "beta_end": 0.012,
+    "beta_schedule": "scaled_linear",
+    "steps_offset": 1,
+}
 
 
 def clip_config(width, layers, heads, activation):
@@ -56,8 +66,7 @@ def vae(full, **config):
         block_out_channels=[128, 256, 512, 512] if full else [4, 4, 8, 8],
         norm_num_groups=32 if full else 2,
         layers_per_block=2,
-        sample_size=1024,
-        **config,
+        **{"sample_size": 1024} | config,
     )
 
 
@@ -78,10 +87,7 @@ def sdxl(turbo, full, **changes):
     }
     with torch.device("cpu"):
         scheduler = (EulerAncestralDiscreteScheduler if turbo else EulerDiscreteScheduler)(
-            beta_start=0.00085,
-            beta_end=0.012,
-            beta_schedule="scaled_linear",
-            steps_offset=1,
+            **BETAS,
             timestep_spacing="trailing" if turbo else "leading",
         )
     return StableDiffusionXLPipeline(
@@ -141,11 +147,98 @@ def sd3(full, **changes):
     )
 
 
+def sd(name, full, **changes):
+    is_first = name == "sd1.5"
+    text = ((768, 12, 12) if is_first else (1024, 23, 16)) if full else (8, 2, 2)
+    config = {
+        "sample_size": 96 if name == "sd2.1" else 64,
+        "block_out_channels": [320, 640, 1280, 1280] if full else [8, 16, 32, 32],
+        "attention_head_dim": (8 if full else 2)
+        if is_first
+        else [5, 10, 20, 20]
+        if full
+        else [1, 2, 4, 4],
+        "norm_num_groups": 32 if full else 2,
+        "cross_attention_dim": text[0],
+        "use_linear_projection": not is_first,
+        "upcast_attention": name == "sd2.1",
+    }
+    kind, options = {
+        "sd1.5": (diffusers.PNDMScheduler, {"skip_prk_steps": True}),
+        "sd2.1": (
+            diffusers.DDIMScheduler,
+            {"prediction_type": "v_prediction", "clip_sample": False},
+        ),
+        "sd-turbo": (EulerDiscreteScheduler, {"timestep_spacing": "trailing"}),
+    }[name]
+    with torch.device("cpu"):
+        scheduler = kind(**BETAS, **options)
+    return StableDiffusionPipeline(
+        unet=UNet2DConditionModel(**(config | changes)),
+        vae=vae(full, sample_size=512),
+        text_encoder=CLIPTextModel(clip_config(*text, "quick_gelu" if is_first else "gelu")).eval(),
+        tokenizer=clip_tokenizer(END if is_first else "!"),
+        scheduler=scheduler,
+        safety_checker=None,
+        feature_extractor=None,
+        requires_safety_checker=False,
+    )
+
+
+def flux(name, full, **changes):
+    narrow = {
+        "num_attention_heads": 2,
+        "attention_head_dim": 8,
+        "axes_dims_rope": (2, 2, 4),
+        "joint_attention_dim": 32,
+        "pooled_projection_dim": 8,
+    }
+    config = {"guidance_embeds": (is_dev := name == "flux.1-dev")} | ({} if full else narrow)
+    with torch.device("cpu"):
+        scheduler = FlowMatchEulerDiscreteScheduler(
+            shift=3.0 if is_dev else 1.0, use_dynamic_shifting=is_dev
+        )
+    quantisers = {"use_quant_conv": False, "use_post_quant_conv": False}
+    return diffusers.FluxPipeline(
+        transformer=diffusers.FluxTransformer2DModel(**(config | changes)),
+        vae=vae(full, latent_channels=16, scaling_factor=0.3611, shift_factor=0.1159, **quantisers),
+        scheduler=scheduler,
+        text_encoder=CLIPTextModel(
+            clip_config(*((768, 12, 12) if full else (8, 2, 2)), "quick_gelu")
+        ).eval(),
+        tokenizer=clip_tokenizer(END),
+        text_encoder_2=t5(full),
+        tokenizer_2=t5_tokenizer(),
+    )
+
+
+def pixart(name, full, **changes):
+    config = {
+        "num_attention_heads": 16 if full else 2,
+        "attention_head_dim": 72 if full else 8,
+        "cross_attention_dim": 1152 if full else 16,
+        "caption_channels": 4096 if full else 32,
+        "interpolation_scale": 2,
+        "use_additional_conditions": False,
+    }
+    with torch.device("cpu"):
+        scheduler = diffusers.DPMSolverMultistepScheduler()
+    return diffusers.PixArtSigmaPipeline(
+        transformer=diffusers.PixArtTransformer2DModel(**(config | changes)),
+        vae=vae(full, scaling_factor=0.13025, sample_size=512, force_upcast=False),
+        scheduler=scheduler,
+        text_encoder=t5(full),
+        tokenizer=t5_tokenizer(),
+    )
+
+
 def build(name, full=False, **changes):
     """`changes` replace entries of the denoiser's configuration."""
     torch.manual_seed(0)
     if name == "sd3.5-medium":
         pipe = sd3(full, **changes)
+    elif name in FURTHER:
+        pipe = {"sd": sd, "fl": flux, "pi": pixart}[name[:2]](name, full, **changes)
     else:
         pipe = sdxl(name == "sdxl-turbo", full, **changes)
     pipe.set_progress_bar_config(disable=True)
@@ -153,7 +246,12 @@ def build(name, full=False, **changes):
 
 
 def denoiser(pipe):
-    return pipe.transformer if isinstance(pipe, StableDiffusion3Pipeline) else pipe.unet
+    return getattr(pipe, "transformer", None) or pipe.unet
+
+
+def text_of(pipe):
+    model = model_for(pipe)
+    return model.text(plan_sampling(model))
 
 
 def weightless(name):
@@ -171,19 +269,21 @@ def save_configuration(pipe, folder):
             part.config.save_pretrained(folder / name)
 
 
-def stable_diffusion(mini):
-    """A family that the package lacks, with a random UNet among a miniature's other parts."""
+def aura_flow():
+    """A pipeline that has no family in the package."""
     torch.manual_seed(0)
-    blocks = {"block_out_channels": (8, 16), "norm_num_groups": 2, "attention_head_dim": 2}
-    unet = UNet2DConditionModel(
-        sample_size=16,
-        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
-        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
-        cross_attention_dim=mini.text_encoder.config.hidden_size,
-        **blocks,
+    network = diffusers.AuraFlowTransformer2DModel(
+        sample_size=8,
+        num_mmdit_layers=1,
+        num_single_dit_layers=1,
+        attention_head_dim=8,
+        num_attention_heads=2,
+        caption_projection_dim=16,
+        joint_attention_dim=32,
+        pos_embed_max_size=256,
     )
-    parts = {
-        name: getattr(mini, name) for name in ("vae", "text_encoder", "tokenizer", "scheduler")
-    }
-    absent = {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
-    return StableDiffusionPipeline(unet=unet, **parts, **absent)
+    pipe = diffusers.AuraFlowPipeline(
+        t5_tokenizer(), t5(False), vae(False), network, FlowMatchEulerDiscreteScheduler()
+    )
+    pipe.set_progress_bar_config(disable=True)
+    return pipe

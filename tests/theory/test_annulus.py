@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from oracle_repro.models.inputs import draw_noise
+from oracle_repro.models.noise import draw_noise
 from tests.theory.cases import FALSE_ALARM, norm, powers_of_ten
 from tests.theory.claims import Claim
 from theory import DIMENSIONS

@@ -10,7 +10,7 @@ from scipy import stats
 from oracle_repro import oracle_noise
 from oracle_repro.methods.oracle.loop import ascend
 from oracle_repro.methods.sphere import direction, geodesic_step
-from oracle_repro.models.inputs import draw_noise
+from oracle_repro.models.noise import draw_noise
 from tests.theory.cases import FALSE_ALARM, MINI_PROMPTS, dot, gaussian
 from tests.theory.claims import Claim
 from theory import DIMENSIONS

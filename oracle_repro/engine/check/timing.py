@@ -8,6 +8,7 @@ from typing import Any
 
 from PIL.Image import Image
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from oracle_repro.engine.forecast import passes
 from oracle_repro.engine.plan import Arm, Sample
@@ -37,11 +38,14 @@ class Phase(Stopwatch):
         finally:  # a tap ends a pass by raising
             self.denoising += self.clock() - started
 
-    def encode(self, name: str, forward: Callable[..., Any], ids: Tensor, **kwargs: Any) -> Any:
+    def encode(self, name: str, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """On a CPU, T5 alone would take most of the check, so a text is encoded there only once."""
-        call, started = f"{name} {ids.tolist()} {kwargs}", self.clock()
+        call, started = (
+            f"{name} {tree_map_only(Tensor, Tensor.tolist, (args, kwargs))}",
+            self.clock(),
+        )
         if self.device.type != "cpu" or call not in self.known:
-            self.known[call] = forward(ids, **kwargs), self.clock() - started
+            self.known[call] = forward(*args, **kwargs), self.clock() - started
             self.encoding += 0 if self.denoising else self.known[call][1]
         self.text += self.known[call][1]
         return self.known[call][0]
@@ -79,9 +83,9 @@ def try_batch(shop: Workshop, arm: Arm, batch: list[Sample], known: Encodings) -
         job, noise = shop.noise(brief, batch)
     with measuring.watching(), borrowed(model):
         for gauge in (g for g in arm.plan.gauges.values() if any(noise.moved) or not g.of_change):
-            gauge.measure(job, noise.latents)
+            gauge.measure(job, job.as_noise(noise.latents))
     with drawing.watching():
-        images = shop.job(quick, batch).images(noise.latents)
+        images = shop.job(quick, batch).images(job.as_noise(noise.latents))
 
     height, width = (side or model.default_side for side in (arm.setup.height, arm.setup.width))
     pixels = height * width / (job.sampling.height * job.sampling.width)

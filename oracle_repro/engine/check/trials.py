@@ -81,8 +81,10 @@ class Trials:
             return load_pipeline(arm.listing, device=device, dtype=dtype)
         pipe = architecture.with_random_weights(dtype, device, share_layers)
         # The stand-in spells words out, which would make every prompt several times as long.
-        if pipe.text_encoder.config.vocab_size >= CLIP_WORDS and find_spec("open_clip"):
-            pipe.register_modules(tokenizer=clip_tokenizer(), tokenizer_2=clip_tokenizer("!"))
+        for name in architecture.encoders if find_spec("open_clip") else ():
+            if getattr(pipe, name).config.vocab_size == CLIP_WORDS:
+                pad = getattr(pipe, name := name.replace("text_encoder", "tokenizer")).pad_token
+                pipe.register_modules(**{name: clip_tokenizer(pad)})
         return pipe
 
     def try_loading(self, shop: Workshop) -> str:
@@ -98,7 +100,7 @@ class Trials:
         shop.side = self.scope.side or (
             CPU_SIDE if on_cpu and max(height, width) > CPU_SIDE else None
         )
-        if arm.method.refusal(shop.job(arm, arm.batches()[0])):  # NPNet knows only one size
+        if arm.method.misfit(shop.job(arm, arm.batches()[0])):  # NPNet knows only one size
             shop.side = None
 
         def work(batch: list[Sample]) -> Trial:

@@ -20,7 +20,7 @@ SHIPPED = {"mini-npnet": WEIGHTS / "mini-npnet" / "model.safetensors"}
 
 
 class GoldenNoise(Method):
-    id, requires = "golden-noise", ("text",)
+    id, requires = "golden-noise", ("denoise", "text")
 
     checkpoint: str | Path | None = None  # or "mini-npnet"; None is the published one for SDXL
 
@@ -48,7 +48,7 @@ class GoldenNoise(Method):
     def network_for(self, job: Job) -> NPNet:
         if not self.is_random:
             return self.network
-        side, text = job.initial.shape[2], job.model.text
+        side, text = job.initial.shape[2], job.text
         network: NPNet = at_random(lambda: NPNet(side, text.positions * text.width, SwinResidual()))
         return network
 
@@ -74,7 +74,7 @@ class GoldenNoise(Method):
             return "NPNet was trained for SDXL's own latents and many-step sampling alone"
         self.prepare([])
         network, shape = self.network_for(job), job.initial.shape[1:]
-        if model.text.positions * model.text.width != network.text_size:
+        if job.text.positions * job.text.width != network.text_size:
             return "this NPNet was trained for a model with other text encoders"
         if shape != (CHANNELS, side := network.side, side):
             side *= model.pipe.vae_scale_factor
@@ -84,6 +84,6 @@ class GoldenNoise(Method):
     def run(self, job: Job) -> Outcome:
         with job.meter.paused():
             network = place(self.network_for(job), job.initial.device, job.initial.dtype)
-        (text,) = job.model.encode(job.texts, None, guided=False)
+        (text,) = job.model.encode(job.texts, job.sampling, guided=False)
         job.meter.count("npnet", len(job.initial))
         return Outcome(network(job.initial, text["states"].to(job.initial)))

@@ -10,9 +10,8 @@ from torch.nn import functional
 
 from oracle_repro.methods.initno.losses import clean_loss, cross_loss, self_loss, smooth
 from oracle_repro.methods.job import Job
-from oracle_repro.models.base import Model
-from oracle_repro.models.taps import Layer, read_taps, refuse_fused
-from oracle_repro.precision import through
+from oracle_repro.models.base import MASK, Model
+from oracle_repro.models.taps import Layer, mask_bias, read_taps, refuse_fused
 
 GRID = 16  # the authors' maps are 16×16; finer ones are pooled to that
 
@@ -40,9 +39,9 @@ class AttentionLosses:
         layers, sides = nearest_layers(model), (job.sampling.height, job.sampling.width)
         self.cross_taps, self.self_taps = [x.to_text for x in layers], [x.to_image for x in layers]
         self.grid = [math.ceil(side / layers[0].stride) for side in sides]
-        self.keys = slice(model.text.positions)
+        self.keys = slice(job.text.positions)
         self.pooled = (min(self.grid[0], GRID), min(self.grid[1], GRID))
-        (self.text,) = model.encode(job.texts, None, guided=False)
+        (self.text,) = model.encode(job.texts, job.sampling, guided=False)
         timestep, self.input_scale = model.first_step(job.sampling)
         self.timestep = timestep.float().to(model.device)
 
@@ -50,15 +49,16 @@ class AttentionLosses:
         """(count, image positions) as (count, rows, columns)."""
         return functional.adaptive_avg_pool2d(maps.reshape(-1, *self.grid), self.pooled)
 
-    def cross_maps(self, outputs: dict[nn.Module, Tensor]) -> Tensor:
-        """(batch, tokens, rows, columns), without the first and last token, and sharpened."""
+    def cross_maps(self, outputs: dict[nn.Module, Tensor], mask: Tensor | None = None) -> Tensor:
+        """(batch, tokens, rows, columns), without a start token and the last one, and sharpened."""
+        bias = self.timestep.new_zeros(1, 1, 1, self.keys.stop) if mask is None else mask_bias(mask)
         layers = [
-            tap.logits(outputs, keys=self.keys).softmax(dim=-1).mean(dim=1)
+            (tap.logits(outputs, keys=self.keys) + bias).softmax(dim=-1).mean(dim=1)
             for tap in self.cross_taps
         ]
         mean = torch.stack(layers).mean(dim=0).mT
         pooled = self.pool(mean.flatten(0, 1)).view(*mean.shape[:2], *self.pooled)
-        return (100 * pooled[:, 1:-1]).softmax(dim=1)
+        return (100 * pooled + bias.movedim(3, 1))[:, self.job.model.first_word : -1].softmax(dim=1)
 
     def positions_in(self, cell: int) -> list[int]:
         """The image positions that are pooled into a cell."""
@@ -85,7 +85,7 @@ class AttentionLosses:
     def __call__(self, z: Tensor, samples: list[int]) -> tuple[Tensor, list[Losses]]:
         """The sum of the losses, for its gradient; and each sample's own."""
         model = self.job.model
-        text = {key: value[samples].to(model.dtype) for key, value in self.text.items()}
+        text = model.join([{key: value[samples] for key, value in self.text.items()}])
 
         def tapped(x: Tensor) -> dict[nn.Module, Tensor]:
             return read_taps(
@@ -93,10 +93,13 @@ class AttentionLosses:
                 self.cross_taps + self.self_taps,
             )
 
-        outputs = through(tapped, z * self.input_scale, model.dtype)
+        outputs = model.through(tapped, z * self.input_scale)
         totals, losses = [], []
-        for row, (tokens, sample) in enumerate(zip(self.cross_maps(outputs), samples, strict=True)):
-            maps = smooth(tokens[[position - 1 for position in self.subjects[sample]]])
+        every = self.cross_maps(outputs, text.get(MASK))
+        for row, (tokens, sample) in enumerate(zip(every, samples, strict=True)):
+            maps = smooth(
+                tokens[[position - model.first_word for position in self.subjects[sample]]]
+            )
             cross, overlap = cross_loss(maps), maps.new_zeros(())
             if len(maps) > 1 and cross <= 0.5:  # a faint subject has no peak to speak of
                 peaks = maps.flatten(1).argmax(dim=1).tolist()

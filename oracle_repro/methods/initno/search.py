@@ -43,7 +43,7 @@ def shrink_to_limit(mean: Tensor, log_variance: Tensor, limit: float) -> None:
 
 class InitNO(Method):
     id, traced, effort = "initno", "Loss (lower is better)", "final_iterations"
-    requires, differentiates = ("text", "layers"), True
+    requires, differentiates = ("denoise", "text", "layers"), True
 
     subjects: Subjects = None
     rounds: int = Field(default=5, ge=1, le=1000)
@@ -106,7 +106,7 @@ class InitNO(Method):
         )
 
     def positions(self, job: Job) -> list[list[int]]:
-        found = find_subjects(job.model.text, job.texts, self.subjects)
+        found = find_subjects(job.text, job.read_texts, self.subjects)
         for text in (text for text, places in zip(job.texts, found, strict=True) if not places):
             message = (
                 f"InitNO has no subject in {text!r}, so keeps its noise; name some to change it."
@@ -140,7 +140,7 @@ class InitNO(Method):
                 for i, loss in zip(samples, evaluate(latents[samples], samples)[1], strict=True):
                     traces[i].append(loss.total)
         details = []
-        for text, places, success in zip(job.texts, subjects, succeeded, strict=True):
-            names = name_subjects(job.model.text, text, places)
+        for text, places, success in zip(job.read_texts, subjects, succeeded, strict=True):
+            names = name_subjects(job.text, text, places)
             details.append({"subjects": names, "succeeded": success})
         return Outcome(latents, traces, details)

@@ -43,10 +43,10 @@ class AttentionObjective(AttentionReader):
         self.sum_heads, self.own = reading.sum_heads, settings.objective
         layers = three_layers(model.layers(), reading.up_block)
         self.subjects: list[list[int]] = [[] for _ in prompts]
-        if settings.balanced or self.own:
-            self.subjects = find_subjects(model.text, prompts, settings.subjects)
+        if settings.balanced or (self.own and not job.sampling.is_embedded):
+            self.subjects = find_subjects(job.text, job.read_texts, settings.subjects)
         # Before `encode`, which ends on the encoder that offloading evicts for the denoiser.
-        self.token_weights = weigh_tokens(model, prompts, settings)
+        self.token_weights = weigh_tokens(job, settings)
         self.columns = columns_for(self.token_weights, self.subjects)
         super().__init__(job, settings, layers, taps_for(model, reading), compile)
 

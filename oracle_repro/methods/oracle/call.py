@@ -6,22 +6,22 @@ from typing import Any
 from torch import Tensor
 
 from oracle_repro.errors import MEMORY_ADVICE, InputError, explain_out_of_memory
-from oracle_repro.methods.job import make_job
+from oracle_repro.methods.calls import make_job, part_keywords
 from oracle_repro.methods.oracle.method import Oracle, OracleNoise
 from oracle_repro.models.borrow import borrowed
 from oracle_repro.models.threads import in_turn
-from oracle_repro.models.traits import Sampling
 
 
 @in_turn
 def oracle_noise(
     pipe: Any,
-    prompt: str | list[str],
+    prompt: str | list[str] | None = None,
     *,
     seed: int | Sequence[int] | None = None,
     latents: Tensor | None = None,
     measure_final: bool = False,
     compile: bool = False,
+    sampling: dict[str, Any] | None = None,
     **keywords: Any,
 ) -> OracleNoise:
     """Turn initial noise along its sphere so that the denoiser attends more to the prompt.
@@ -29,19 +29,23 @@ def oracle_noise(
     What is not given follows §5.1 for the pipeline's model. The pipeline is left as it was found.
 
     Args:
-        pipe: A `StableDiffusionXLPipeline` or a `StableDiffusion3Pipeline`.
-        prompt: One text, or a list with one for each sample.
+        pipe: A pipeline of Stable Diffusion 1 to 3.5, SDXL, FLUX.1 or PixArt-Σ.
+        prompt: One text, or a list with one for each sample. Leave it out for `prompt_embeds`.
         seed: One seed for each sample, or a first seed: sample i then has `seed + i`.
         latents: Unit noise to start from, in place of a seed.
         measure_final: Spend one more forward pass on the objective of the result.
         compile: Use `torch.compile`, and CUDA graphs. The first call of each size takes minutes.
-        keywords: `guidance_scale`, `num_inference_steps`, `negative_prompt`, `height` and `width`,
-            as sampling will use them. And the method's `Settings`, such as `eta` and `steps`.
+        sampling: Keywords for the pipeline whose names the method also has, such as DDIM's `eta`.
+        keywords: Any keywords of the pipeline's call, such as `guidance_scale` or `generator`, as
+            sampling will use them. And the method's `Settings`, such as `eta` and `steps`.
     """
-    sampling, settings = Sampling.part(keywords)
+    settings, sampling = part_keywords(pipe, Oracle, keywords, sampling)
     method, job = Oracle(**settings), make_job(pipe, prompt, seed, latents, **sampling)
     if not isinstance(compile, bool):
         raise InputError(f"compile must be true or false, not {compile!r}.")
     method.check_fit(job)
-    with explain_out_of_memory("optimising the noise", MEMORY_ADVICE), borrowed(job.model):
+    with (
+        explain_out_of_memory("optimising the noise", MEMORY_ADVICE),
+        borrowed(job.model, job.sampling),
+    ):
         return method.on(job.model.traits).turn(job, measure_final, compile)

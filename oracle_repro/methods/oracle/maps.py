@@ -11,24 +11,23 @@ from torch import Tensor, nn
 
 from oracle_repro.errors import InputError, UnsupportedPipelineError, check_integer, choose
 from oracle_repro.methods.job import Job
-from oracle_repro.methods.oracle.objective import guided_factors
+from oracle_repro.methods.oracle.objective import guided_factors, with_bias
 from oracle_repro.methods.oracle.settings import Reading, Settings
-from oracle_repro.models.base import Conditioning, Model
+from oracle_repro.models.base import MASK, Conditioning, Model
 from oracle_repro.models.compiling import call_compiled, refuse_uncompilable
-from oracle_repro.models.taps import Layer, Tap, TapReader, refuse_fused
-from oracle_repro.precision import through
+from oracle_repro.models.taps import Layer, Tap, TapReader, mask_bias, refuse_fused
 
 
 def three_layers(layers: list[Layer], up_block: int) -> list[Layer]:
-    """§5.1's shallow, middle and deep layer. SDXL's first down block has none, so is skipped."""
+    """§5.1's shallow, middle and deep layer. A UNet's blocks without attention are skipped."""
     if layers and not layers[0].block:
         return [layers[0], layers[(len(layers) - 1) // 2], layers[-1]]
-    blocks = ("down", "mid", f"up {up_block}")
+    ups = list(dict.fromkeys(x.block for x in layers if x.block.startswith("up")))
+    blocks = ("down", "mid", ups[up_block] if up_block < len(ups) else "none")
     found = [next((x for x in layers if x.block.startswith(name)), None) for name in blocks]
     if not all(found):
         raise UnsupportedPipelineError(
-            "This UNet lacks cross-attention in its down blocks, its middle block or "
-            f"up block {up_block}."
+            "This UNet lacks cross-attention in its down blocks, its middle block or its up blocks."
         )
     return [layer for layer in found if layer]
 
@@ -49,11 +48,10 @@ def taps_for(model: Model, reading: Reading) -> list[Tap]:
 def encode_branches(job: Job, settings: Settings) -> tuple[list[Conditioning], float]:
     """The text of each branch of Eq. 11, the unconditional one first, and its s."""
     model, prompts, sampling = job.model, job.texts, job.sampling
-    guided = settings.cfg_aware and model.guides(sampling.guidance_scale)
-    negatives = sampling.negatives(len(prompts))
-    if negatives is None and settings.choices.empty_unconditional:
-        negatives = [""] * len(prompts)
-    return model.encode(prompts, negatives, guided), sampling.guidance_scale if guided else 1.0
+    scale = model.guidance(sampling) if settings.cfg_aware else 1.0
+    if sampling.negative_prompt is None and settings.choices.empty_unconditional:
+        sampling = sampling.changed(negative_prompt="")
+    return model.encode(prompts, sampling, scale > 1), scale
 
 
 def first_input(job: Job, reading: Reading) -> tuple[Tensor, float]:
@@ -114,8 +112,13 @@ class AttentionReader:
     def factors(self, z: Tensor) -> list[tuple[Tensor, Tensor]]:
         """For each tap, the queries and keys whose product is Eq. 11's logits."""
         x = torch.cat([z * self.input_scale] * self.branches)
-        outputs = through(self.tapped, x, self.model.dtype)
-        return [guided_factors(*t.factors(outputs), self.scale, self.branches) for t in self.taps]
+        outputs = self.model.through(self.tapped, x)
+        pairs = [guided_factors(*t.factors(outputs), self.scale, self.branches) for t in self.taps]
+        if MASK not in self.text or self.taps[0].keys == self.layers[0].to_image.keys:
+            return pairs
+        # After Eq. 11, and the prompt's alone. Guiding masked logits would favour every word that
+        # lies past the end of the negative prompt, by thousands.
+        return [with_bias(*pair, mask_bias(self.text[MASK][-len(z) :])) for pair in pairs]
 
     def attention(self, z: Tensor) -> Iterator[Tensor]:
         """Eq. 11 at each tap, as (batch, heads, image positions, keys)."""
@@ -129,8 +132,7 @@ class AttentionReader:
 
 def reader_for(job: Job, guided: bool, places: Sequence[int] | None, to: str) -> AttentionReader:
     """Of the network's own logits, in the layers at these places."""
-    if not job.model.offers("layers"):
-        raise UnsupportedPipelineError("This model's family gives no attention layers.")
+    job.needs("denoise", "layers")
     every, settings = job.model.layers(), Settings(cfg_aware=guided)
     if places is None:
         layers = three_layers(every, settings.choices.up_block)

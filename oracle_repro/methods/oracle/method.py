@@ -15,7 +15,7 @@ from oracle_repro.methods.oracle.schedules import Adaptive, Fixed, Schedule
 from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.methods.sphere import UPDATES
 from oracle_repro.methods.subjects import name_subjects
-from oracle_repro.models.inputs import Noise
+from oracle_repro.models.noise import Noise
 from oracle_repro.models.traits import Traits
 from oracle_repro.plugins.ownership import name_of
 
@@ -51,7 +51,7 @@ class OracleNoise(Noise):
 
 class Oracle(Settings, Method):
     id, traced, effort = "oracle", "Objective", "steps"
-    requires, differentiates = ("text", "layers"), True
+    requires, differentiates = ("denoise", "layers"), True
 
     def defaults_on(self, traits: Traits) -> dict[str, Any]:
         eta, steps, _ = published(traits)
@@ -61,6 +61,12 @@ class Oracle(Settings, Method):
         angle = eta * steps if self.max_angle is None else self.max_angle
         trials = max(1, (steps - 1) // 2) if self.steps is None else self.steps
         return {"eta": angle / (1 if trials == 1 else 2), "steps": trials, "max_angle": angle}
+
+    def refusal(self, job: Job) -> str | None:
+        if self.reading == "released" and job.model.traits.family not in ("sdxl", "sd3"):
+            return 'the released code has only SDXL and SD3, so leave out reading="released"'
+        asks_for_words = self.balanced or self.subjects or self.given().get("weighting") == "impact"
+        return job.lacks("text") if asks_for_words or not job.sampling.is_embedded else None
 
     def passes(self, steps: int, branches: int) -> float:
         return 2 * (Published().steps if self.steps is None else self.steps)
@@ -82,23 +88,24 @@ class Oracle(Settings, Method):
         try:
             ascent = climb(of_rows, schedule, self.steps or 0)
             z, final = ascent.z.reshape(initial.shape), ascent.final
-            if not (result := z.to(model.dtype, copy=True)).isfinite().all():
+            if not z.to(model.dtype).isfinite().all():
                 raise NonFiniteGradientError("The result is not finite")
         except NonFiniteGradientError as error:
             raise NonFiniteGradientError(f"{error}: {self.non_finite_cause(objective)}.") from None
         if measure_final and final is None:
             with job.meter.paused():
                 final = objective(z)
-        subjects = zip(job.texts, objective.subjects, strict=True)
+        rows = enumerate(objective.subjects)
+        subjects = [
+            name_subjects(job.text, job.read_texts[i], own) if own else [] for i, own in rows
+        ]
         noise = OracleNoise(
-            latents=result,
-            initial=initial.to(model.dtype),
-            sampling=dict(job.sampling),
+            **job.result(z, initial),
             token_weights=objective.token_weights,
             objective=ascent.trace,
             final_objective=final,
             iterations=ascent.iterations,
-            subjects=[name_subjects(model.text, *pair) for pair in subjects],
+            subjects=subjects,
             settings=self,
             recomputed=model.recomputed,
         )
@@ -124,15 +131,20 @@ class Oracle(Settings, Method):
 
     def run(self, job: Job) -> Outcome:
         noise, traces, details = self.turn(job, measure_final=True), [], []
-        for i, (text, values) in enumerate(zip(job.texts, noise.trace().T.tolist(), strict=True)):
+        for i, values in enumerate(noise.trace().T.tolist()):
             traces.append([*values[: noise.iterations[i]], values[-1]])
-            # Where a "!" makes the tokenizers differ, the longer one names every position.
-            tokens = max((encoder.labels(text) for encoder in job.model.text.encoders), key=len)
-            weights = noise.token_weights[i, 1 : 1 + len(tokens)].tolist()
             used = {"eta": self.eta, "steps": noise.iterations[i]}
             found = {"subjects": noise.subjects[i]} if self.balanced else {}
-            details.append(used | found | {"tokens": tokens, "token_weights": weights})
-        return Outcome(noise.latents, traces, details)
+            details.append(used | found | named_weights(job, i, noise.token_weights[i]))
+        return Outcome(job.as_noise(noise.latents), traces, details)
+
+
+def named_weights(job: Job, sample: int, weights: Tensor) -> dict[str, Any]:
+    if job.sampling.is_embedded:
+        return {}
+    each = (x.labels(job.sampling.texts(x.keyword, job.texts)[sample]) for x in job.text.encoders)
+    tokens = max(each, key=len)  # where the encoders differ, the longer one names every position
+    return {"tokens": list(tokens.values()), "token_weights": weights[list(tokens)].tolist()}
 
 
 def warn_if_unmoved(noise: OracleNoise, prompts: list[str]) -> None:

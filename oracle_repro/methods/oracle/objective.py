@@ -39,6 +39,12 @@ def guided_factors(
     return torch.cat(queries.chunk(2), dim=-1), guided
 
 
+def with_bias(queries: Tensor, keys: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """Factors whose product also has `bias`, of (batch, 1, 1, keys). Kernels like widths of 8."""
+    columns = functional.pad(bias.mT.to(keys), (0, 7)).expand(*keys.shape[:3], -1)
+    return functional.pad(queries, (0, 8), value=1), torch.cat([keys, columns], dim=-1)
+
+
 def attend(queries: Tensor, keys: Tensor, columns: Tensor) -> Tensor:
     """Attention whose values are `columns` of (batch, text positions, C): for each head and image
     position, C weighted sums of Eq. 11. The fused kernel does this without holding the map."""

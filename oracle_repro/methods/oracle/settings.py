@@ -1,8 +1,10 @@
 """Every choice that the method leaves open, and the two presets of those choices."""
 
 import math
+from contextlib import suppress
 from typing import Annotated, Any
 
+import torch
 from pydantic import BeforeValidator, Field
 
 from oracle_repro.checks import Checked, one_of
@@ -18,7 +20,7 @@ WEIGHTINGS = {"impact": "Eq. 4 and 5", "uniform": "1 for every token of the prom
 class Reading(Checked):
     """One way to fill the paper's gaps. The defaults keep to its text."""
 
-    up_block: int = Field(default=0, ge=0, le=1)  # SDXL: the up block that holds the deep tap
+    up_block: int = Field(default=0, ge=0, le=1)  # which up block with attention has the deep tap
     split_heads: bool = True  # SDXL: else one product over the whole width
     normalised_logits: bool = True  # SD3: read after QK normalisation, as the network does
     joint_softmax: bool = False  # SD3: the softmax spans image keys as well as text keys
@@ -57,6 +59,17 @@ def find_objective(given: Any) -> Any:
     return given
 
 
+def as_rows(given: Any) -> list[list[float]] | None:
+    if given is None:
+        return None
+    with suppress(RuntimeError, TypeError, ValueError):
+        rows = torch.as_tensor(given, dtype=torch.float64)
+        rows = rows[None] if rows.ndim == 1 else rows
+        if rows.ndim == 2 and rows.numel() and rows.isfinite().all():
+            return rows.tolist()
+    raise InputError("token_weights must be finite numbers: one row, or a row for each prompt.")
+
+
 class Settings(Checked):
     """How the noise is optimised. Each ablation of Tables 6 and 8 changes one of these.
 
@@ -66,6 +79,7 @@ class Settings(Checked):
         reading: "paper" keeps to the text; "released" to the code that appears to be its authors'.
         update: "geodesic" (Eq. 14), "euclidean" (a straight step as long) or "euclidean-raw".
         weighting: "impact" (Eq. 4, 5) or "uniform".
+        token_weights: Your own, by text position: one row, or a row for each prompt.
         cfg_aware: False leaves guidance out of the objective.
         adaptive: Appendix F's schedule: `eta` is only the first angle, and `steps` the most.
         max_angle: How far that schedule may take a sample from its initial noise, in radians.
@@ -80,6 +94,7 @@ class Settings(Checked):
     reading: Annotated[str | Reading, one_of("reading", READINGS, Reading)] = "paper"
     update: Annotated[str, one_of("update", UPDATES)] = "geodesic"
     weighting: Annotated[str, one_of("weighting", WEIGHTINGS)] = "impact"
+    token_weights: Annotated[Any, BeforeValidator(as_rows)] = None
     cfg_aware: bool = True
     adaptive: bool = False
     max_angle: float | None = Field(default=None, ge=0, le=math.pi / 2)
@@ -95,6 +110,8 @@ class Settings(Checked):
             raise InputError("max_angle limits the adaptive schedule; set adaptive too.")
         if self.adaptive and self.update != "geodesic":
             raise InputError("The adaptive schedule turns along geodesics; leave out update.")
+        if self.token_weights and self.weighting != "impact":
+            raise InputError("Give either token_weights or weighting, not both.")
         if self.objective and self.balanced:
             raise InputError("balanced is an objective of its own; give either that or objective.")
         if self.subjects is not None and not self.objective:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from oracle_repro.errors import InputError
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.settings import Reading, Settings
 from oracle_repro.methods.oracle.token_weights import carry_over, impact, to_weights
-from oracle_repro.models.base import Model
-from oracle_repro.models.savings import sharing_prefixes
-from oracle_repro.models.text import Encoder, Text, Tokens, tokenise
+from oracle_repro.models.text import Encoder, Tokens, tokenise
 
 Impact = Callable[[Encoder, Tokens, torch.device, Reading], Tensor]
 
@@ -28,36 +28,26 @@ def encoder_impact(
     lose all that follows a lesion. The paper reading takes the original end."""
 
     def embed(ids: Tensor) -> Tensor:
-        ids = ids[:, : tokens.end + 1].to(device)  # CLIP is causal, so the padding is not needed
-        with sharing_prefixes(encoder.network, ids):
+        ids = ids[:, : tokens.end + 1].to(device)  # the padding is not needed
+        with encoder.sparing(ids):
             return encoder.embed(ids, tokens.end, reading.own_pooling)
 
     return impact(embed, tokens.ids, tokens.valid, encoder.tokenizer.pad_token_id)
 
 
-def with_further_positions(
-    weights: Tensor, valid: Tensor, text: Text, prompts: Sequence[str], reading: Reading
-) -> Tensor:
-    further = weights.new_zeros(len(prompts), text.further_positions)
-    if text.further_positions and (filler := reading.filler_weight) is not None:
-        weights, further = weights.where(valid, filler), further + filler
-    elif text.further_tokenizer is not None:
-        for row, prompt in enumerate(prompts):
-            target = tokenise(text.further_tokenizer, prompt, text.further_positions)
-            further[row] = carry_over(weights[row], text.lead.tokens(prompt).spans, target.spans)
-    return torch.cat([weights, further], dim=1)
-
-
-def weigh_tokens(
-    model: Model, prompts: Sequence[str], settings: Settings, impact: Impact = encoder_impact
-) -> Tensor:
-    """As (batch, the denoiser's text positions).
+def weigh_words(
+    job: Job, texts: Sequence[Sequence[str]], settings: Settings, impact: Impact
+) -> tuple[Tensor, Tensor]:
+    """For each encoder's own texts: the weights at its positions, and which of those are words.
 
     The denoiser joins the two CLIPs by position, so their scores are joined by position too,
-    even where a "!" makes the two tokenizers disagree about which word is there.
+    even where a "!" or a `prompt_2` makes them disagree about which word is there.
     """
-    distinct, reading, text = list(dict.fromkeys(prompts)), settings.choices, model.text
-    tokens = [[tokens_of(each, prompt, reading) for prompt in distinct] for each in text.encoders]
+    samples, reading, text = list(zip(*texts, strict=True)), settings.choices, job.text
+    distinct = list(dict.fromkeys(samples))
+    tokens = [
+        [tokens_of(x, own[i], reading) for own in distinct] for i, x in enumerate(text.encoders)
+    ]
     each = torch.stack([torch.stack([t.valid for t in row]) for row in tokens])
     # The released code takes the first encoder's tokens on SDXL, and either's on SD3.
     valid = each[0] if reading.tokens_by_id and not text.further_positions else each.any(dim=0)
@@ -65,9 +55,73 @@ def weigh_tokens(
         weights = valid.float()
     else:
         scores = [
-            torch.stack([impact(encoder, t, model.device, reading) for t in row])
+            torch.stack([impact(encoder, t, job.model.device, reading) for t in row])
             for encoder, row in zip(text.encoders, tokens, strict=True)
         ]
         weights = to_weights(torch.stack(scores).mean(dim=0), valid)
-    weights = with_further_positions(weights, valid, text, distinct, reading)
-    return weights[[distinct.index(prompt) for prompt in prompts]].to(model.device)
+    rows = [distinct.index(sample) for sample in samples]
+    return weights[rows], valid[rows]
+
+
+def weigh_prompts(job: Job, settings: Settings, impact: Impact) -> Tensor:
+    text = job.text
+    texts = [job.sampling.texts(encoder.keyword, job.texts) for encoder in text.encoders]
+    weights, valid = weigh_words(job, texts, settings, impact)
+    further = weights.new_zeros(len(weights), text.further_positions)
+    if text.further_positions and (filler := settings.choices.filler_weight) is not None:
+        weights, further = weights.where(valid, filler), further + filler
+    elif text.further_tokenizer is not None:
+        own = [job.sampling.texts("prompt_3", job.texts)] * len(texts)
+        source = weights if own == texts else weigh_words(job, own, settings, impact)[0]
+        for row, prompt in enumerate(own[0]):
+            target = tokenise(text.further_tokenizer, prompt, text.further_positions)
+            further[row] = carry_over(source[row], text.lead.tokens(prompt).spans, target.spans)
+    return torch.cat([weights, further], dim=1)
+
+
+def weigh_embeddings(job: Job) -> Tensor:
+    """1 for all that may be a word. Equal weights at every position would make Eq. 12 constant."""
+    weights = torch.ones(job.sampling.get("prompt_embeds").shape[:2])
+    if (mask := job.sampling.get("prompt_attention_mask")) is not None:
+        weights = mask.cpu().float()
+        weights[range(len(weights)), weights.sum(dim=1).long() - 1] = 0  # the end token
+    weights[:, : job.model.first_word] = 0
+    if weights.all():
+        raise InputError(
+            "These prompt_embeds do not show where the prompt ends; give token_weights, with 1 "
+            "at each of its tokens and 0 at the padding."
+        )
+    return weights
+
+
+def given_weights(job: Job, settings: Settings) -> Tensor:
+    rows, count = torch.tensor(settings.token_weights, dtype=job.initial.dtype), len(job.texts)
+    if job.sampling.is_embedded:
+        positions = job.sampling.get("prompt_embeds").shape[1]
+    else:
+        positions = job.text.positions + job.text.further_positions
+    prompts = count // job.keywords.get("num_images_per_prompt", 1)
+    if rows.shape[1] != positions or len(rows) not in (1, prompts, count):
+        raise InputError(
+            f"token_weights must have the shape ({positions},) or ({prompts}, {positions}), not "
+            f"{tuple(rows.shape)}."
+        )
+    if not (settings.objective or settings.choices.joint_softmax) and any(
+        row.any() and row.min() == row.max() for row in rows
+    ):
+        raise InputError(
+            "Attention sums to 1, so equal token_weights leave nothing to raise; give 0 to the "
+            "padding."
+        )
+    return rows.repeat_interleave(count // len(rows), dim=0)
+
+
+def weigh_tokens(job: Job, settings: Settings, impact: Impact = encoder_impact) -> Tensor:
+    """As (batch, the denoiser's text positions)."""
+    if settings.token_weights:
+        weights = given_weights(job, settings)
+    elif job.sampling.is_embedded:
+        weights = weigh_embeddings(job)
+    else:
+        weights = weigh_prompts(job, settings, impact)
+    return weights.to(job.model.device)

@@ -8,26 +8,27 @@ from oracle_repro.methods.base import Method
 from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.methods.search.race import Race, step_at, too_few_steps
 from oracle_repro.methods.sphere import length
+from oracle_repro.models.levels import gap_factor
 from oracle_repro.models.trajectory import Trajectory
 
 
 def guidance_gap(trajectory: Trajectory) -> Tensor:
     """σₜ‖ε_cond − ε_uncond‖ for each row. The next step reuses both outputs, so it is free."""
     without, with_prompt = (x.flatten(1).double() for x in trajectory.branches())
-    level, is_velocity = trajectory.level, trajectory.model.output_kind == "v_prediction"
-    weight = level.noise * (level.signal if is_velocity else 1)  # a gap in v is one in ε over that
+    weight = (level := trajectory.level).noise * gap_factor(trajectory.model.output_kind, level)
     return weight * length(with_prompt - without)[:, 0]
 
 
 class CfgRejection(Method):
     id, effort, chooses = "cfg-rejection", "candidates", True
+    requires = ("steps",)
 
     candidates: int = Field(default=5, ge=1, le=1000)  # the authors keep 4 of 20
     look_at: float = Field(default=0.2, ge=0, le=1)  # as a share of the steps
 
     def refusal(self, job: Job) -> str | None:
-        if not job.model.guides(job.sampling.guidance_scale):
-            return "it compares the two branches of guidance, so it needs a guidance_scale above 1"
+        if job.model.guidance(job.sampling) <= 1:
+            return f"it compares the two branches of guidance, so it needs {job.model.guided_by}"
         return too_few_steps(job)
 
     def passes(self, steps: int, branches: int) -> float:

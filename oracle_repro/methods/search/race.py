@@ -32,7 +32,7 @@ class Race:
 
     def keep(self, count: int, scores: Tensor) -> None:
         """Each sample's best. In a tie the earlier seed stays; the first is its own."""
-        if not scores.isfinite().all():
+        if not (scores.isfinite() | scores.isneginf()).all():  # a blanked image has the second
             raise NonFiniteGradientError("A seed's score is NaN; use bfloat16 or float32.")
         order = scores.cpu().view(-1, self.batch).argsort(dim=0, descending=True, stable=True)
         rows = (self.batch * order[:count].sort(dim=0).values + torch.arange(self.batch)).flatten()

@@ -18,7 +18,6 @@ from oracle_repro.errors import InputError, UnsupportedPipelineError
 from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.methods.search.race import Race, step_at
 from oracle_repro.methods.search.scored import ScoredSearch
-from oracle_repro.models.trajectory import adds_noise
 
 T = TypeVar("T")
 
@@ -57,6 +56,7 @@ class Redraw(ScoredSearch):
     """Every image costs the same, which is at most `budget` runs."""
 
     id, effort, chooses = "redraw", "budget", True
+    requires = ("steps",)
 
     budget: float = Field(default=1.4, ge=1, le=100)
     # Given together, these two replace the budget.
@@ -74,7 +74,7 @@ class Redraw(ScoredSearch):
     def refusal(self, job: Job) -> str | None:
         if longest(job.sampling.num_inference_steps) < SHORTEST:
             return "with so few sampling steps a draft saves nothing; use best-of-n"
-        if adds_noise(job.model, job.sampling):
+        if job.model.adds_noise(job.sampling):
             return (
                 "its sampler adds noise at each step, so a draft does not foretell the image; use "
                 "seed-pruning, or a scheduler that is not ancestral"
@@ -95,8 +95,8 @@ class Redraw(ScoredSearch):
 
     def model_prices(self, job: Job) -> tuple[int, int, int]:
         """One sample's operations to encode its text, to take a step and to be decoded."""
-        sampling, known = job.sampling, self._prices.setdefault(job.model.denoiser, {})
-        if (key := (sampling.height, sampling.width, sampling.guidance_scale)) not in known:
+        known = self._prices.setdefault(job.model.denoiser, {})
+        if (key := job.unit) not in known:
             trajectory, text = priced(job, job.of_rows([0]).trajectory)
             step, decoding = (priced(job, f)[1] for f in (trajectory.branches, trajectory.preview))
             known[key] = text, step, decoding

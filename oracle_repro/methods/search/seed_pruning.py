@@ -11,6 +11,7 @@ class SeedPruning(ScoredSearch):
     """2n seeds run a quarter of the way, n run to half of it, and n / 2 finish: n runs in all."""
 
     id, effort, chooses = "seed-pruning", "n", True
+    requires = ("steps",)
 
     n: int = Field(default=4, ge=1, le=1000)
 
