@@ -29,7 +29,7 @@ def norm_penalty(z: Tensor) -> Tensor:
 
 class ReNO(Method):
     id, traced, effort, differentiates = "reno", "Weighted reward", "iterations", True
-    requires = ("steps",)
+    requires = ("denoise", "steps")
 
     rewards: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = REWARDS
     iterations: int = Field(default=50, ge=1, le=10_000)

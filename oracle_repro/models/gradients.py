@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
 
 from oracle_repro.errors import UnsupportedPipelineError
 
@@ -22,7 +23,8 @@ def is_quantised(module: Any) -> bool:
     """A linear layer, but not PyTorch's own, and not an adapter around another."""
     if not hasattr(module, "in_features") or hasattr(module, "base_layer"):
         return False
-    return type(module) is not nn.Linear or type(module.weight) not in (Tensor, nn.Parameter)
+    usual = Tensor, nn.Parameter, FakeTensor  # the last is that of a dry run
+    return type(module) is not nn.Linear or type(module.weight) not in usual
 
 
 def passes_gradient(layer: Any, device: torch.device, dtype: torch.dtype) -> bool:

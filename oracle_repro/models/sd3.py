@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from oracle_repro.models.base import LARGEST_SIDE, Conditioning, Model, branches
 from oracle_repro.models.keywords import Sampling
+from oracle_repro.models.pag import pag_scale
 from oracle_repro.models.savings import within_memory
 from oracle_repro.models.schedulers import flow_shift
 from oracle_repro.models.taps import Layer, Tap
@@ -30,6 +31,14 @@ class SD3(Model):
 
     def guess(self) -> Traits:
         return MEDIUM
+
+    def lacks(self, part: str, sampling: Sampling) -> str | None:
+        if part == "denoise" and self.denoiser.config.qk_norm and pag_scale(self, sampling):
+            return (
+                "diffusers' PAG drops SD3.5's QK normalisation from every branch, so the pipeline "
+                "samples with another network than this method calls; use a search, such as redraw"
+            )
+        return super().lacks(part, sampling)
 
     def side_limits(self) -> tuple[int, int]:
         config = self.denoiser.config

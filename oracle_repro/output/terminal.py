@@ -1,5 +1,6 @@
 """What a run shows on standard error while it works."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -12,6 +13,8 @@ T = TypeVar("T")
 
 def quiet_libraries() -> Callable[[], None]:
     """Returns a function that undoes it."""
+    logging.getLogger("torch.utils._pytree").setLevel("ERROR")  # torchao's import sets it off
+
     import diffusers
     import transformers
     from huggingface_hub import constants, utils

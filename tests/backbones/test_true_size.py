@@ -28,6 +28,10 @@ OF_THE_LEGACY_CLASS = {
 }
 
 
+def plain(value):
+    return list(value) if isinstance(value, tuple) else value or None
+
+
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_these_are_the_published_configurations(data, name):
     pipe = weightless(name)
@@ -44,7 +48,7 @@ def test_these_are_the_published_configurations(data, name):
             if not key.startswith("_") and key not in UNUSED | OF_THE_LEGACY_CLASS - {
                 *vars(component.config)
             }:
-                assert (getattr(component.config, key) or None) == (value or None), (path, key)
+                assert plain(getattr(component.config, key)) == plain(value), (path, key)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -60,7 +64,7 @@ def test_the_shipped_architectures_are_the_published_ones(data, name):
     for part, (kind, config) in described(Architecture(name)).items():
         assert kind is published[part][0]
         for key in (key for key in config.keys() - UNUSED if not key.startswith("_")):
-            assert (config[key] or None) == (published[part][1][key] or None), (part, key)
+            assert plain(config[key]) == plain(published[part][1][key]), (part, key)
 
 
 @pytest.mark.parametrize(

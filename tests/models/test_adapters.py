@@ -1,18 +1,17 @@
-"""LoRA, DoRA, learned tokens and quantised networks."""
-
-from copy import deepcopy
+"""LoRA, DoRA and quantised networks."""
 
 import pytest
 import torch
-from peft import LoraConfig
-from torchao import quantization
 
 from oracle_repro import UnsupportedPipelineError, load_pipeline, oracle_noise, prepare_noise
-from oracle_repro.methods.calls import make_job
 from oracle_repro.models.state import state_of
 from tests.support.measures import PROMPT, SMALL, step_error
 from tests.support.pipelines import build, denoiser
 from tests.support.proofs import check_oracle, check_sampler
+
+EXTRA = 'needs `pip install -e ".[test-adapters]"`'
+LoraConfig = pytest.importorskip("peft", reason=EXTRA).LoraConfig
+quantization = pytest.importorskip("torchao.quantization", reason=EXTRA)
 
 ONE_STEP = {"seed": 0, "steps": 1}
 
@@ -108,18 +107,3 @@ def test_a_hook_that_bars_gradients_bars_no_search():
     pipe = load_pipeline("mini-sd3", device="cpu")
     pipe.transformer.enable_group_offload(torch.device("cpu"), num_blocks_per_group=1)
     assert prepare_noise(pipe, "a ring", "best-of-n", n=2, num_inference_steps=2).images
-
-
-@pytest.mark.parametrize(
-    ("token", "vectors"),
-    [("<my-cat>", 1), ("<my-cat>", 3), ("S*", 1), ("3dcat", 1), ("zorbing", 1)],
-)
-def test_a_learned_token_is_a_subject_and_is_found_at_its_last_vector(token, vectors):
-    pipe = build("sd1.5")
-    pipe.tokenizer = deepcopy(pipe.tokenizer)
-    pipe.load_textual_inversion({token: torch.randn(vectors, 8)})
-    prompt = f"a photo of a {token} and a dog"
-    assert make_job(pipe, prompt, **SMALL).subjects == [[4 + vectors, 7 + vectors]]
-    last = token + (f"_{vectors - 1}" if vectors > 1 else "")
-    noise = oracle_noise(pipe, prompt, balanced=True, subjects=[token, "dog"], steps=0, **SMALL)
-    assert noise.subjects == [[last, "dog"]]

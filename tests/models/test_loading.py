@@ -127,9 +127,10 @@ def test_options_reach_from_pretrained(folders):
 
 
 def test_an_unsupported_model_is_refused_from_its_index_alone(tmp_path):
-    (tmp_path / "model_index.json").write_text('{"_class_name": "FluxPipeline"}')
-    with pytest.raises(UnsupportedPipelineError, match="not a FluxPipeline"):
-        load_pipeline(tmp_path)
+    for name in ("FluxImg2ImgPipeline", "WanPipeline", "IFPipeline", "AutoencoderKL", "Absent"):
+        (tmp_path / "model_index.json").write_text(f'{{"_class_name": "{name}"}}')
+        with pytest.raises(UnsupportedPipelineError, match=f"not a {name}"):
+            load_pipeline(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_comparison_counts_and_names_them(tmp_path):
         seen.extend(is_black(images))
         return [np.mean(image) for image in images]
 
-    asked = {"prompts": TEXTS, "seeds": 3, "controls": False, "check": False, **CALL}
+    asked = {"prompts": TEXTS, "seeds": 3, "controls": False, **CALL}
     result = compare(
         models=pipe,
         methods=[lambda job: -job.initial],

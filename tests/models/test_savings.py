@@ -12,7 +12,7 @@ from oracle_repro.bench.counting import Tally
 from oracle_repro.bench.plain import one_at_a_time
 from oracle_repro.methods.oracle.objective import attend, guided_attention, guided_factors
 from oracle_repro.methods.oracle.weighting import encoder_impact
-from oracle_repro.models import base, compiling
+from oracle_repro.models import compiling, view
 from tests.support.measures import PROMPT, SMALL, step_error
 from tests.support.pipelines import build, denoiser, text_of
 
@@ -55,7 +55,7 @@ def test_sdxls_text_is_projected_once(narrow):
 @pytest.mark.parametrize("reading", ["paper", "released"])
 def test_sd3_recomputes_only_when_memory_is_short(narrow, reading, monkeypatch):
     def run(free):
-        monkeypatch.setattr(base, "free_bytes", lambda device: free)
+        monkeypatch.setattr(view, "free_bytes", lambda device: free)
         with Tally() as tally:
             noise = oracle_noise(narrow("sd3.5-medium"), PROMPT, seed=0, reading=reading, **SMALL)
         return noise.latents, tally

@@ -1,5 +1,6 @@
 """Token weights on the real CLIP vocabulary, and its traps."""
 
+from copy import deepcopy
 from statistics import mean
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from oracle_repro import PromptWarning, Reading, oracle_noise
+from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle.token_weights import carry_over, impact, to_weights
 from oracle_repro.methods.oracle.weighting import encoder_impact
 from oracle_repro.models.text import tokenise
@@ -149,3 +151,18 @@ def test_weights_carry_over_to_the_real_t5_vocabulary():
         spelled[position] = spelled.get(position, "") + piece.strip("▁")
     assert [spelled[position] for position in range(1, 6)] == prompt.split()
     assert set(positions[target.end :]) == {0}
+
+
+@pytest.mark.parametrize(
+    ("token", "vectors"),
+    [("<my-cat>", 1), ("<my-cat>", 3), ("S*", 1), ("3dcat", 1), ("zorbing", 1)],
+)
+def test_a_learned_token_is_a_subject_and_is_found_at_its_last_vector(token, vectors):
+    pipe = build("sd1.5")
+    pipe.tokenizer = deepcopy(pipe.tokenizer)
+    pipe.load_textual_inversion({token: torch.randn(vectors, 8)})
+    prompt = f"a photo of a {token} and a dog"
+    assert make_job(pipe, prompt, **SMALL).subjects == [[4 + vectors, 7 + vectors]]
+    last = token + (f"_{vectors - 1}" if vectors > 1 else "")
+    noise = oracle_noise(pipe, prompt, balanced=True, subjects=[token, "dog"], steps=0, **SMALL)
+    assert noise.subjects == [[last, "dog"]]

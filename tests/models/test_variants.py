@@ -35,8 +35,8 @@ def control_for(unet):
 
 
 @cache
-def variant(name, suffix, dtype=torch.float32, controls=1):
-    pipe, parts = build(name), {}
+def variant(name, suffix, dtype=torch.float32, controls=1, qk_norm=None):
+    pipe, parts = build(name, **({"qk_norm": qk_norm} if "sd3" in name else {})), {}
     if "Control" in suffix:
         nets = [control_for(pipe.unet) for _ in range(controls)]
         parts["controlnet"] = nets if controls > 1 else nets[0]
@@ -105,6 +105,13 @@ def test_a_failure_under_pag_leaves_the_attention_as_it_was():
         with pipe.unet.register_forward_pre_hook(fail), pytest.raises(KeyboardInterrupt):
             prepare_noise(pipe, PROMPT, method, scorer="mini-clip", **SMALL)
         assert denoiser(pipe).attn_processors == before
+
+
+def test_pag_on_sd35_is_left_to_the_methods_that_sample_as_the_pipeline_does():
+    check_sampler(pipe := variant("sd3.5-medium", "PAG", qk_norm="rms_norm"), PROMPT)
+    with pytest.raises(UnsupportedPipelineError, match=r"^oracle cannot .* QK normalisation"):
+        oracle_noise(pipe, PROMPT, **SMALL)
+    check_oracle(pipe.to(torch.float64), PROMPT, 4.5, pag_scale=0)
 
 
 def test_reno_refuses_guidance_that_its_image_lacks():

@@ -25,7 +25,7 @@ def attention_to(words: list[list[int]], maps: list[Tensor]) -> Tensor:
 
 class AttentionSelection(Method):
     id, effort, chooses = "attention-selection", "candidates", True
-    requires = ("steps", "text", "layers")
+    requires = ("denoise", "steps", "text", "layers")
 
     candidates: int = Field(default=3, ge=1, le=1000)  # the authors keep 3 of 10
     look_at: float = Field(default=0.2, ge=0, le=1)  # as a share of the steps
