@@ -21,6 +21,7 @@ from oracle_repro.engine.supplies import make_ready
 from oracle_repro.engine.survey import Gaps
 from oracle_repro.engine.workshop import Workshop
 from oracle_repro.errors import NothingWorkedError, OutOfMemoryError
+from oracle_repro.images import is_blanked
 from oracle_repro.metrics.random_weights import CLIP_WORDS, clip_tokenizer, weights_are_random
 from oracle_repro.models.architecture import Architecture
 from oracle_repro.models.cost import Stopwatch
@@ -140,7 +141,8 @@ class Trials:
 
     def try_metric(self, name: str, arm: Arm, prompts: list[Prompt]) -> str:
         metric, blank = self.plan.metric(name), PIL.Image.new("RGB", (BLANK_SIDE, BLANK_SIDE))
-        drawn: list[Image] = next((trial.images for trial in self.rows.values()), [blank])
+        first: list[Image] = next((trial.images for trial in self.rows.values()), [])
+        drawn = [image for image in first if not is_blanked(image)] or [blank]
         loading, scoring = Stopwatch(metric.device), Stopwatch(metric.device)
 
         spare = metric.readable(prompts)[0]
