@@ -15,7 +15,7 @@ from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.geneval import THRESHOLD
 from oracle_repro.metrics.registry import load_metric
-from oracle_repro.output.terminal import quiet_libraries
+from oracle_repro.progress import quiet_libraries
 from oracle_repro.prompts.registry import load_prompts
 
 PROMPTS, SEEDS = 20, 6

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from oracle_repro.errors import (
     BlankedError,
+    ClusterError,
     DetectorWarning,
     FailureWarning,
     FileUnavailableError,
@@ -47,6 +48,7 @@ IMPORTED = time.time()  # a source file that is newer than this may not be the c
 __all__ = [
     "Attention",
     "BlankedError",
+    "ClusterError",
     "Comparison",
     "DetectorWarning",
     "FailureWarning",

@@ -12,6 +12,7 @@ from oracle_repro.comparing.request import make_request
 from oracle_repro.engine.check.checklist import Checklist
 from oracle_repro.engine.check.run import check_plan
 from oracle_repro.engine.check.trials import Scope
+from oracle_repro.engine.crew.starting import crew_for
 from oracle_repro.engine.run import Result, run
 from oracle_repro.engine.store.files import key_of, nearest_folder
 from oracle_repro.engine.survey import find_gaps
@@ -30,8 +31,9 @@ from oracle_repro.output.compared.page import failures
 from oracle_repro.output.compared.records import comparison_data, comparison_samples
 from oracle_repro.output.compared.result import Comparison
 from oracle_repro.output.compared.stored import comparison_fields, note_comparison
-from oracle_repro.output.terminal import progress_bar, quiet_libraries, say
+from oracle_repro.output.terminal import progress_bar, say
 from oracle_repro.plugins.blame import blaming
+from oracle_repro.progress import quiet_libraries
 
 # One row or metric fails with these, and the others can still run.
 PASSABLE = (PluginError, UnsupportedPipelineError, NonFiniteGradientError)
@@ -46,8 +48,9 @@ def planned(
     with chdir(folder), using_families(request.families), ExitStack() as undo:
         if request.plot and not os.access(nearest_folder(request.plot), os.W_OK):
             raise InputError(f"Cannot write the plot {request.plot}; choose another place.")
+        crew = undo.enter_context(crew_for(request.cluster, request.workers, request.device, say))
         with blaming():  # a plug-in may fail as it is built or asked for its defaults
-            plan = first_plan(request, load, will_run)
+            plan = first_plan(request, load, will_run, crew)
         for lent in filter(None, (variant.listing.lent for variant in plan.variants.values())):
             undo.callback(lent.restore)
         yield plan
@@ -121,6 +124,8 @@ def compare(
         seeds: The images for each prompt and method, or a number for each model. By default 1.
         num_inference_steps, guidance_scale, negative_prompt, height, width: As for a pipeline.
         dtype, device, batch_size: How the models run.
+        cluster: A Dask client, or its scheduler's address, whose workers do the work.
+        workers: The number of workers to start here instead, each on a GPU or on its own cores.
         store: The folder that keeps all work. By default "outputs/store".
         plot: A .png, .pdf or .svg file to write.
     """

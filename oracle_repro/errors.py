@@ -52,8 +52,12 @@ class ReadOnlyStoreError(StoreError):
     """The store can be read, but this user or this mount may not write in it."""
 
 
+class ClusterError(OracleError, OSError):
+    """A Dask cluster cannot be reached, or has no worker that can do the work."""
+
+
 class MissingExtraError(OracleError, ImportError):
-    """A package of the `metrics` extra is not installed."""
+    """A package of the `metrics` or the `cluster` extra is not installed."""
 
 
 class NonFiniteGradientError(OracleError, FloatingPointError):

@@ -44,7 +44,13 @@ def of_code(*paths: Path) -> str:
 
 def once() -> str:
     """For the results of a user's own code, which may depend on anything. It holds for one run, and
-    is the same in the workers that torchrun started for that run."""
+    is the same in the workers that torchrun or srun started for that run."""
+    if (
+        "TORCHELASTIC_RUN_ID" not in os.environ
+        and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    ):
+        step = [os.environ.get(f"SLURM_{name}") for name in ("JOB_ID", "RESTART_COUNT", "STEP_ID")]
+        return ONCE + hashlib.sha256(str([step, next(_RUNS)]).encode()).hexdigest()[:12]
     if (launch := os.environ.get("TORCHELASTIC_RUN_ID")) is None:
         return ONCE + uuid.uuid4().hex[:12]
     parts = [launch, os.environ.get("MASTER_PORT"), next(_RUNS), fingerprint()]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from oracle_repro.engine.check.checklist import Checklist
 from oracle_repro.engine.check.trials import Scope
+from oracle_repro.engine.crew.local import Crew
+from oracle_repro.engine.crew.starting import crew_for
 from oracle_repro.engine.run import Result, run
 from oracle_repro.engine.work import Work
 from oracle_repro.errors import NothingWorkedError
@@ -15,7 +17,7 @@ from oracle_repro.output.notes import work_done
 from oracle_repro.output.pages import Page
 from oracle_repro.output.tables import result_page
 from oracle_repro.paper.deciding import Rounds
-from oracle_repro.paper.definitions import PAPER, load_table
+from oracle_repro.paper.definitions import PAPER, Table, load_table
 from oracle_repro.paper.rehearsal import check_table
 from oracle_repro.paper.results import TableResult, conclude
 from oracle_repro.paper.selection import Options, TablePlan, plan_table
@@ -41,13 +43,22 @@ def run_table(
 ) -> TableResult:
     """Measure a table at the scale "paper" or "mini", making only what the store lacks."""
     table, display = load_table(number), display or Display()
+    with crew_for(options.cluster, options.workers, options.device, display.say) as crew:
+        return measure(table, scale, options, display, crew)
+
+
+def measure(
+    table: Table, scale: str, options: Options, display: Display, crew: Crew | None
+) -> TableResult:
     until = time.monotonic() + 3600 * (math.inf if options.hours is None else options.hours)
     if scale == PAPER:
         display.will_load()
-        plan, _ = check_table(table, scale, options, checklist := Checklist(display.say), Scope())
+        plan, _ = check_table(
+            table, scale, options, checklist := Checklist(display.say), Scope(), crew
+        )
         checklist.raise_problems(ADVICE)
     else:
-        plan = plan_table(table, scale, options)
+        plan = plan_table(table, scale, options, crew=crew)
 
     def answer(result: Result) -> None:
         first = conclude(plan, result)

@@ -12,11 +12,10 @@ from oracle_repro.engine.store import DEFAULT_STORE
 from oracle_repro.output import runs
 from oracle_repro.output.formats import print_page
 from oracle_repro.output.tables import result_page
-from oracle_repro.output.terminal import quiet_libraries
 from oracle_repro.paper.definitions import MINI, PAPER, load_table, table_numbers
 from oracle_repro.paper.results import conclude, record
 from oracle_repro.paper.selection import Options, select
-from oracle_repro.progress import silently
+from oracle_repro.progress import quiet_libraries, silently
 from oracle_repro.reproduce import Display, run_table
 from tests.support.marks import wants_gpu
 

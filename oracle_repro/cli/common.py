@@ -16,7 +16,8 @@ from rich.console import Console
 from typer import Option
 
 from oracle_repro.errors import InputError, OracleError, choose
-from oracle_repro.output.terminal import progress_bar, quiet_libraries, say
+from oracle_repro.output.terminal import progress_bar, say
+from oracle_repro.progress import quiet_libraries
 
 if TYPE_CHECKING:
     from oracle_repro.reproduce import Display
@@ -33,6 +34,12 @@ Dtype = Annotated[str | None, Option(help="float32, float16 or bfloat16.")]
 Offload = Annotated[bool, Option("--offload", help="Keep idle networks on the CPU.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Column = Annotated[str | None, Option(help="The file's column or key that holds the prompts.")]
+Cluster = Annotated[
+    str | None, Option(help="The address of a Dask scheduler, whose workers do the work.")
+]
+Workers = Annotated[
+    int | None, Option(help="Start this many workers here: one for each GPU or core.")
+]
 Texts = list[str] | None
 FORMATS = dict.fromkeys(["terminal", "json", "csv", "markdown", "latex"])
 Format = Annotated[str, Option("--format", help=", ".join(FORMATS) + ".")]

@@ -6,12 +6,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from oracle_repro.cli.common import (
+    Cluster,
     Column,
     Device,
     Dtype,
     Format,
     Json,
     Texts,
+    Workers,
     plain_messages,
 )
 from oracle_repro.cli.comparing import BatchSize, Limit, Samples, options_of, run_or_rehearse
@@ -62,6 +64,8 @@ def compare(
     device: Device = None,
     dtype: Dtype = None,
     batch_size: BatchSize = None,
+    cluster: Cluster = None,
+    workers: Workers = None,
 ) -> None:
     """Compare your own methods with the others, at equal cost. Run it again to resume."""
     given: dict[str, Any] = locals().copy()

@@ -10,7 +10,8 @@ from typer import Option
 from oracle_repro.cli.common import chosen_format, show
 from oracle_repro.cli.rehearsal import check_modes, tell
 from oracle_repro.errors import InputError
-from oracle_repro.output.terminal import progress_bar, quiet_libraries, say
+from oracle_repro.output.terminal import progress_bar, say
+from oracle_repro.progress import quiet_libraries
 
 Limit = Annotated[int | None, Option(help="Only the first N prompts.")]
 Samples = Annotated[bool, Option("--samples", help="List each image's scores.")]

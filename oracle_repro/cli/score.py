@@ -16,7 +16,8 @@ from oracle_repro.cli.common import (
     show,
 )
 from oracle_repro.errors import InputError
-from oracle_repro.output.terminal import progress_bar, quiet_libraries, say
+from oracle_repro.output.terminal import progress_bar, say
+from oracle_repro.progress import quiet_libraries
 
 PerPrompt = Annotated[
     int | None,

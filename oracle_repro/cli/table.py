@@ -9,29 +9,34 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from oracle_repro.cli.common import (
+    Cluster,
     Column,
     Device,
     Format,
     Json,
+    Workers,
     chosen_format,
     plain_messages,
     show,
     terminal_display,
 )
 from oracle_repro.cli.rehearsal import Check, DryRun, Fetch, RandomWeights, Size, check_modes, tell
-from oracle_repro.output.terminal import quiet_libraries, say
+from oracle_repro.output.terminal import say
+from oracle_repro.progress import quiet_libraries
 
 
 def inspect(request: Any, scope: Any, form: str) -> None:
     """`--check`, or without a scope `--fetch`."""
     from oracle_repro.engine.check.checklist import Checklist
+    from oracle_repro.engine.crew.starting import crew_for
     from oracle_repro.output.data import forecast_json
     from oracle_repro.paper.rehearsal import check_table, fetch_table
 
     table, scale, options = request
     checklist = Checklist(partial(say, err=form == "json"))
     if scope:
-        plan, here = check_table(table, scale, options, checklist, scope)
+        with crew_for(options.cluster, options.workers, options.device, checklist.say) as crew:
+            plan, here = check_table(table, scale, options, checklist, scope, crew)
         tell(checklist, form, scope, here and forecast_json(plan, here))
     else:
         fetch_table(table, scale, options, checklist)
@@ -68,6 +73,8 @@ def table(
     device: Device = None,
     dtype: Annotated[str | None, Option(help="Of the models. Default: the table's.")] = None,
     batch_size: Annotated[int | None, Option(help="Default: the table's.")] = None,
+    cluster: Cluster = None,
+    workers: Workers = None,
 ) -> None:
     """Measure one of the paper's tables. Run it again to resume."""
     given: dict[str, Any] = locals().copy()

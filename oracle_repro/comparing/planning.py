@@ -18,6 +18,7 @@ from oracle_repro.comparing.inputs import (
 )
 from oracle_repro.comparing.request import Request
 from oracle_repro.comparing.rows import Entry, entries_of, reference_for
+from oracle_repro.engine.crew.local import Crew
 from oracle_repro.engine.experiment import Experiment
 from oracle_repro.engine.pilot import Pilot, Tried, Unknown
 from oracle_repro.engine.plan import Arm, Plan
@@ -101,13 +102,20 @@ def read_prompts(source: Any, column: str | None) -> list[Prompt]:
 
 
 def first_plan(
-    request: Request, load: Load = read_prompts, will_run: bool = True
+    request: Request, load: Load = read_prompts, will_run: bool = True, crew: Crew | None = None
 ) -> ComparisonPlan:
     """With the rows that the user named, at their own effort. Nothing is run for this."""
     entries, references = entries_of(request)
     metrics, variants = metrics_of(request.metrics), variants_of(request)
     is_miniature = all(x.listing.traits and x.listing.traits.miniature for x in variants.values())
-    sets, device = prompt_sets(request, is_miniature, load), device_for(request, variants, will_run)
+    if crew and any(variant.listing.lent for variant in variants.values()):
+        raise InputError(
+            "A pipeline in memory cannot be sent to workers; save it with save_pretrained, and "
+            "give its folder as the model."
+        )
+    sets, is_remote = prompt_sets(request, is_miniature, load), crew and crew.is_remote
+    device = worker_device(None) if is_remote else device_for(request, variants, will_run)
+    draws_on = crew.device if crew else device
     every, notes = [prompt for prompts in sets.values() for prompt in prompts], []
     metrics = metrics or metrics_of(usual_metrics(request, is_miniature, every))
     if min((seeds := seeds_of(request, variants)).values()) > 1:
@@ -120,7 +128,7 @@ def first_plan(
             notes.append(f"Not run: diversity. {error}")
     accuracies = (kind.name for kind in metrics if issubclass(kind, Accuracy))
     experiment = Experiment(
-        models={label: x.setup(request.dtype, device) for label, x in variants.items()},
+        models={label: x.setup(request.dtype, draws_on) for label, x in variants.items()},
         listings={label: variant.listing for label, variant in variants.items()},
         prompts=sets,
         rows={entry.row.label: entry.row for entry in entries},
@@ -131,10 +139,11 @@ def first_plan(
         seeds=max(seeds.values()),
         model_seeds=seeds,
         batch_size=request.batch_size or (MINIATURE_BATCH if is_miniature else 1),
+        fits_memory=not (request.batch_size or is_miniature),
     )
     _ = experiment.recipes  # before any plug-in has run
     store = Store(request.store.absolute())
-    plan = ComparisonPlan(experiment, device, store, request, variants, {}, references)
+    plan = ComparisonPlan(experiment, device, store, request, variants, {}, references, hired=crew)
     plan = plan.with_entries(entries, notes=tuple(notes))
     if not plan.asked:
         raise next(iter(plan.faults.values()))
@@ -181,12 +190,12 @@ def settle(plan: ComparisonPlan, work: Work | None = None) -> ComparisonPlan:
         arms = list({arm.row: arm for arm in plan.arms[::-1] if arm.model == model}.values())[::-1]
         if not arms:
             continue
-        pilot, shown = Pilot(arms[0], work), work.progress if work else lambda items, *_: items
+        pilot, shown = Pilot(work), work.progress if work else lambda items, *_: items
         try:
             in_turn = shown(arms, len(arms), f"Trying each method on {model}")
             rows = [try_row(entries[arm.row], arm, pilot) for arm in in_turn]
         finally:
-            pilot.shop.close()
+            plan.crew.clear()
         is_guess |= pilot.lacked
         refused = {arm.row: tried.refusal for _, arm, tried in rows if tried and tried.refusal}
         served = {entry.method for entry, arm, _ in rows if arm.row not in refused}

@@ -90,6 +90,8 @@ class Request(Checked):
     dtype: Any = None
     device: Any = None
     batch_size: int | None = Field(default=None, ge=1, le=4096)
+    cluster: Any = None
+    workers: int | None = Field(default=None, ge=1, le=1024)
     store: Annotated[Path, BeforeValidator(as_path)] = DEFAULT_STORE
     plot: Annotated[Path | None, BeforeValidator(as_path)] = None
 

@@ -14,15 +14,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor
 
-from oracle_repro.engine.failures import SETUP_ERRORS, reason_for
+from oracle_repro.engine.crew.desk import Desk
 from oracle_repro.engine.gathering import is_widened
-from oracle_repro.engine.plan import Arm, Sample
+from oracle_repro.engine.order import Order, Sample
+from oracle_repro.engine.plan import Arm
+from oracle_repro.engine.reasons import SETUP_ERRORS, reason_for
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.workers import share
-from oracle_repro.engine.workshop import Workshop, root_mean_square
+from oracle_repro.engine.workshop import root_mean_square
 from oracle_repro.fingerprint import ONCE
 from oracle_repro.methods.job import Job
 from oracle_repro.metrics.base import Rows
@@ -65,7 +68,7 @@ def shake(z: Tensor, seed: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Shaken(Job):
-    by: int
+    by: int = 0
 
     @classmethod
     def of(cls, by: int, job: Job) -> "Shaken":
@@ -95,19 +98,17 @@ def repeats(what: str, stored: Any, make: Callable[[int], Any], origin: Any) -> 
     return True if error < length(stored - array(origin)) / 2 else None
 
 
-def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[str, bool | None, Record]:
+def remake(
+    desk: Desk, order: Order, sample: Sample, z: Tensor, image: Image
+) -> tuple[str, bool | None, Record]:
     """The last part that was compared, whether it repeats, and what the sample costs today."""
-    batch, z = [Sample(stored.prompt, stored.record["seed"], "")], stored.noise()[None]
-    if changed := stored.record.get("changed"):  # a key does not show that a default has changed
-        return f"setting {changed[0]}", False, {}
-    if not math.isclose(root_mean_square(z), stored.record["norm"], rel_tol=1e-9):
-        return "norm", False, {}
-    again = cache(lambda seed: shop.noise(arm, batch, partial(Shaken.of, seed)))
+    shop = desk.shop(order)
+    again = cache(lambda seed: shop.noise(order, [sample], partial(Shaken.of, seed)))
     job, noise = again(0)
     if not (same := repeats("noise", z, lambda seed: again(seed)[1].latents, noise.initial)):
         return "noise", same, {}
     # From the stored noise, so that the sampler is judged apart from the method.
-    finished, image = shop.finish(job, replace(noise, latents=z)), stored.image()
+    finished = shop.finish(job, replace(noise, latents=z))
 
     def draw(seed: int) -> Any:
         if not seed:
@@ -116,8 +117,18 @@ def remake(arm: Arm, shop: Workshop, stored: Stored) -> tuple[str, bool | None, 
             (noise.images and again(seed)[1].images) or job.images(job.as_noise(shake(z, seed)))
         )[0]
 
-    cost = {"runs": finished.runs, "evaluations": noise.cost.evaluations, "was": stored.record}
+    cost = {"runs": finished.runs, "evaluations": noise.cost.evaluations}
     return "image", repeats("image", image, draw, np.asarray(image).mean()), cost
+
+
+def judge_sample(arm: Arm, stored: Stored) -> tuple[str, bool | None, Record]:
+    sample, z = Sample(stored.prompt, stored.record["seed"], ""), stored.noise()[None]
+    if changed := stored.record.get("changed"):  # a key does not show that a default has changed
+        return f"setting {changed[0]}", False, {}
+    if not math.isclose(root_mean_square(z), stored.record["norm"], rel_tol=1e-9):
+        return "norm", False, {}
+    what, same, cost = arm.plan.crew.call(remake, arm.order, sample, z, stored.image())
+    return what, same, cost | {"was": stored.record}
 
 
 def todays_cost(stored: list[Stored], costs: list[Record]) -> Record:
@@ -152,12 +163,12 @@ def refusal(reason: str, lasting: bool = True) -> Record:
     return {"agrees": False, "reason": reason, "lasting": lasting}
 
 
-def judge_samples(arm: Arm, shop: Workshop, edition: str) -> Record:
+def judge_samples(arm: Arm, edition: str) -> Record:
     stored = [sample for sample in arm.shelf.edition(edition) if not is_widened(arm, sample)]
     costs, unclear = [], refusal("rounding alone changes them too much to tell")
     for sample in picks(stored, SAMPLES):
         try:
-            what, same, cost = remake(arm, shop, sample)
+            what, same, cost = judge_sample(arm, sample)
         except SETUP_ERRORS:
             raise
         except Exception as error:  # one bad sample is no reason to redo a row
@@ -209,9 +220,9 @@ def settle(arms: list[Arm], name: str | None, edition: str, judge: Judge) -> lis
     return [Audit(x.model, x.row, name, v["agrees"], v["reason"], routine) for x, v in verdicts]
 
 
-def audit_samples(arm: Arm, shop: Workshop) -> list[Audit]:
+def audit_samples(arm: Arm) -> list[Audit]:
     editions = arm.shelf.samples.doubts(sample.name for sample in arm.samples())
-    return [x for e in editions for x in settle([arm], None, e, partial(judge_samples, arm, shop))]
+    return [x for e in editions for x in settle([arm], None, e, partial(judge_samples, arm))]
 
 
 def audit_scores(arms: list[Arm], name: str, compute: Compute, count: int = SCORES) -> list[Audit]:

@@ -3,108 +3,98 @@
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 import torch
 
-from oracle_repro.devices import DTYPES, check_room, free_bytes, weight_bytes
+from oracle_repro.devices import DTYPES
 from oracle_repro.engine.audit import SAMPLES, audit_samples, audit_scores
-from oracle_repro.engine.failures import Attempts, Loss
-from oracle_repro.engine.plan import Arm, Plan, Sample
-from oracle_repro.engine.provenance import provenance
+from oracle_repro.engine.errands import draw_samples, gauge_samples
+from oracle_repro.engine.failures import Attempts, Loss, tasks_for
+from oracle_repro.engine.gathering import is_widened
+from oracle_repro.engine.order import Order, Sample
+from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.scoring import score_arms
 from oracle_repro.engine.store.files import Record
+from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.work import Work
-from oracle_repro.engine.workshop import Workshop, root_mean_square
 from oracle_repro.errors import BlankedError, ModelUnavailableError, NothingWorkedError
 from oracle_repro.images import is_blanked
-from oracle_repro.methods.sphere import turns
-from oracle_repro.models.files import pick_variant
-from oracle_repro.models.loading import load_pipeline
+from oracle_repro.methods.job import Earlier
+from oracle_repro.metrics.base import Rows
 from oracle_repro.precision import WIDER
 
-
-def workshop_for(arm: Arm) -> Workshop:
-    return Workshop(
-        partial(load_pipeline, arm.listing, device=arm.plan.device, dtype=arm.setup.dtype)
-    )
+MOST_AT_ONCE = 8  # samples, where a GPU takes as many as it has room for
 
 
-def load_wider(arm: Arm, needed: int) -> Any:
-    """The same files in the next wider precision, in which their weights take `needed` bytes."""
-    check_room(torch.device("cpu"), needed)  # they pass through it, and too much would be a kill
-    dtype, device = DTYPES[arm.setup.dtype], arm.plan.device
-    return load_pipeline(
-        arm.listing,
-        device=device,
-        dtype=WIDER[dtype],
-        variant=pick_variant(arm.listing, dtype),
-        offload=1.3 * needed > free_bytes(device),  # with room for the activations
-    )
+def order_of(arm: Arm, wider: bool) -> Order:
+    return arm.wider_order if wider else arm.order
 
 
-def draw_batch(shop: Workshop, arm: Arm, batch: list[Sample]) -> None:
+def earlier_of(arm: Arm, batch: list[Sample]) -> Earlier | None:
+    """What another row has stored of these samples, if the method would only make it again."""
+    if not (other := arm.builds_on):
+        return None
+    found = [
+        x for x in (other.shelf.look_again(s.name) for s in batch) if x and not is_widened(arm, x)
+    ]
+    if len(found) < len(batch):
+        return None
+    return Earlier(torch.stack([x.noise() for x in found]), [x.image() for x in found])
+
+
+def draw_batch(wider: bool, arm: Arm, batch: list[Sample]) -> None:
     """The whole batch is computed, and only what is absent is written."""
     absent = [i for i, sample in enumerate(batch) if not arm.shelf.look_again(sample.name)]
     if not absent:
         return
-    job, noise = shop.noise(arm, batch)
-    finished, cost, count, moved = shop.finish(job, noise), noise.cost, len(batch), noise.moved
-    shared = {
-        "seconds": cost.seconds / count,
-        "total_seconds": finished.seconds,
-        "runs": finished.runs,
-        "recomputed": cost.recomputed,
-        "optimised": noise.optimised,
-        "peak_bytes": cost.peak_bytes,
-        "evaluations": {name: n / count for name, n in cost.evaluations.items()},
-        "provenance": provenance(shop.pipe) | {"batch_size": str(arm.plan.experiment.batch_size)},
-    }
-    angles = turns(noise.initial, noise.latents)
-    blanked = [i for i in absent if is_blanked(finished.images[i])]
+    earlier = None if wider else earlier_of(arm, batch)
+    drawn = arm.plan.crew.call(draw_samples, order_of(arm, wider), batch, earlier)
+    blanked = [i for i in absent if is_blanked(drawn[i].image)]
     for i in (i for i in absent if i not in blanked):
-        (prompt, seed, name), z = batch[i], noise.latents[i].cpu()
-        own: Record = {"prompt": prompt.text, "spec": prompt.spec, "seed": seed, "moved": moved[i]}
-        own |= {"norm": root_mean_square(z), "trace": noise.traces[i], "details": noise.details[i]}
-        own["angle"] = angles[i]
-        arm.shelf.add(name, finished.images[i], z, own | shared)
+        arm.shelf.add(batch[i].name, *drawn[i])
     if blanked:
         raise BlankedError("The pipeline's safety checker blanked the image, so it has no score.")
 
 
-def gauge(plan: Plan, arms: list[Arm], shop: Workshop, work: Work) -> list[Loss]:
+def by_gauge(name: str, wider: bool, arm: Arm, stored: list[Stored]) -> tuple[Rows, Record]:
+    samples = [Sample(x.prompt, x.record["seed"], "") for x in stored]
+    arguments = arm.plan.gauges[name], samples, [x.noise() for x in stored]
+    return arm.plan.crew.call(gauge_samples, order_of(arm, wider), *arguments)
+
+
+def gauge(plan: Plan, arms: list[Arm], work: Work, wider: bool = False) -> list[Loss]:
     losses, same_model = [], [arm for arm in plan.arms if arm.model == arms[0].model]
-    for name, each in plan.gauges.items():
-        work.note(audit_scores(same_model, name, compute := partial(shop.gauge, each), SAMPLES))
+    for name in plan.gauges:
+        work.note(
+            audit_scores(same_model, name, compute := partial(by_gauge, name, wider), SAMPLES)
+        )
         losses += score_arms(arms, name, compute, work).losses()
     return losses
 
 
 def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
     """The model is loaded only if there is work for it."""
-    first, attempts = arms[0], Attempts(plan.store, None)
-    shop = workshop_for(first)
+    first, attempts = arms[0], Attempts(plan, None, work.progress)
     try:
         doubted = [a for a in arms if any(a.shelf.samples.doubts(s.name for s in a.samples()))]
         for arm in doubted and work.progress(doubted, len(doubted), f"Auditing {first.model}"):
-            work.note(audit_samples(arm, shop))
-        task = f"Drawing with {first.model}"
+            work.note(audit_samples(arm))
         in_turn = sorted(arms, key=lambda arm: bool(arm.recipe))  # each plug-in costs a reload
-        count, tasks = work.tasks(in_turn, lambda arm, x: len(x) - len(arm.stored(x)), task)
+        size = (
+            MOST_AT_ONCE if plan.experiment.fits_memory and plan.crew.device.type == "cuda" else 1
+        )
+        count, tasks = tasks_for(in_turn, lambda arm, x: len(x) - len(arm.stored(x)), size)
         work.images += count
-        attempts.run(partial(draw_batch, shop), tasks)
-        ungauged = gauge(plan, arms, shop, work)
+        attempts.run(partial(draw_batch, False), tasks, f"Drawing with {first.model}")
+        ungauged = gauge(plan, arms, work)
         can_widen = DTYPES[first.setup.dtype] in WIDER and not first.listing.lent
         if (attempts.curable or ungauged) and can_widen:
-            needed = 2 * weight_bytes(*shop.pipe.components.values())
-            shop.close()
-            shop = Workshop(partial(load_wider, first, needed))
-            attempts.retry(partial(draw_batch, shop), work.progress)
+            attempts.retry(partial(draw_batch, True))
             with suppress(ModelUnavailableError):
-                ungauged = gauge(plan, arms, shop, work)
+                ungauged = gauge(plan, arms, work, wider=True)
         return attempts.losses() + ungauged
     finally:
-        shop.close()
+        plan.crew.clear()
 
 
 def stop_if_hopeless(arms: list[Arm], losses: list[Loss]) -> None:

@@ -99,6 +99,7 @@ class Experiment(Checked):
     model_seeds: dict[str, int] = {}  # by model, where fewer than `seeds`
     more_seeds: dict[tuple[str, str], int] = {}  # by model and prompts: for reference and focus
     batch_size: int = Field(default=1, ge=1, le=4096)
+    fits_memory: bool = False  # a GPU draws as many samples at once as it has room for
 
     def model_post_init(self, _: Any) -> None:
         for name in (name for name in self.models if self.listing(name).traits is None):

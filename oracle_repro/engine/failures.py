@@ -1,30 +1,23 @@
 """Works through batches so that a sample which fails costs nothing but itself."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
 
-from oracle_repro.engine.plan import Arm, Sample
-from oracle_repro.engine.store import Store
+from oracle_repro.engine.order import Sample
+from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.engine.reasons import LASTING_ERRORS, SETUP_ERRORS, reason_for
 from oracle_repro.engine.store.files import key_of
-from oracle_repro.engine.workers import share
+from oracle_repro.engine.workers import sharing
 from oracle_repro.errors import (
     BlankedError,
-    MissingExtraError,
     ModelUnavailableError,
-    OracleError,
-    PluginError,
-    StoreError,
-    UnsupportedPipelineError,
 )
-from oracle_repro.plugins.blame import in_brief
 from oracle_repro.progress import Progress
 
-# These are faults of the set-up, which the next sample would meet as well.
-SETUP_ERRORS = (StoreError, ModelUnavailableError, MissingExtraError)
-LASTING_ERRORS = (PluginError, UnsupportedPipelineError, BlankedError)  # no precision mends these
 HOPELESS = 10  # failures in a row, after which the rest of a row is put off
 
 Task = tuple[Arm, list[Sample]]
@@ -52,16 +45,25 @@ class Loss:
         return f"{what} of {where}: {self.reason}"
 
 
-def reason_for(error: Exception) -> str:
-    """Only text is kept, since a traceback would keep the failed pass's tensors alive."""
-    return " ".join(str(error).split()) if isinstance(error, OracleError) else f"{in_brief(error)}."
+def tasks_for(
+    arms: list[Arm], lacking: Callable[[Arm, list[Sample]], int], size: int = 1
+) -> tuple[int, list[Task]]:
+    """How many samples lack something, and their batches, joined while they are within `size`."""
+    count, tasks = 0, list[Task]()
+    for arm, batch in ((each, batch) for each in arms for batch in each.batches()):
+        count += (own := lacking(arm, batch))
+        if own and tasks and tasks[-1][0] is arm and len(tasks[-1][1] + batch) <= size:
+            tasks[-1] = arm, tasks[-1][1] + batch
+        elif own:
+            tasks.append((arm, batch))
+    return count, tasks
 
 
 class Attempts:
     """At the images of one model, or at the scores of one metric."""
 
-    def __init__(self, store: Store, metric: str | None) -> None:
-        self.store, self.metric = store, metric
+    def __init__(self, plan: Plan, metric: str | None, progress: Progress) -> None:
+        self.plan, self.metric, self.progress = plan, metric, progress
         self.failed: dict[tuple[tuple[str, ...], str], tuple[Arm, Sample, list[str]]] = {}
         self.lasting: dict[tuple[tuple[str, ...], str], str | None] = {}  # with their tracebacks
         self.untried: list[Task] = []
@@ -93,7 +95,7 @@ class Attempts:
             for sample in batch:
                 self.attempt(make, arm, [sample], put_off)
 
-    def one_round(self, make: Make, tasks: Iterable[Task]) -> list[Task]:
+    def one_round(self, make: Make, tasks: list[Task], title: str) -> list[Task]:
         """Returns what was put off, because too many samples before it had failed."""
         put_off: list[Task] = []
         self.streaks.clear()
@@ -102,32 +104,33 @@ class Attempts:
             name = key_of([arm.shelf.name, batch[0].name, self.metric])
             return name, partial(self.attempt, make, arm, batch, put_off)
 
-        share(self.store, starmap(locked, tasks))
+        with closing(sharing(self.plan.store, starmap(locked, tasks), self.plan.crew.each)) as done:
+            list(self.progress(done, len(tasks), title) if tasks else ())
         return put_off
 
-    def work_through(self, make: Make, tasks: Iterable[Task]) -> list[Task]:
+    def work_through(self, make: Make, tasks: list[Task], title: str) -> list[Task]:
         """Returns what was given up."""
-        left, before = self.one_round(make, tasks), -1
+        left, before = self.one_round(make, tasks, title), -1
         while left and self.successes > before:
             # Neighbouring prompts can share a fault, so a row goes on in the order of its hashes.
             left.sort(key=lambda task: (task[0].row, task[1][0].name))
-            before, left = self.successes, self.one_round(make, left)
+            before, left = self.successes, self.one_round(make, left, title)
         return left
 
-    def run(self, make: Make, tasks: Iterable[Task]) -> None:
-        self.untried = self.work_through(make, tasks)
+    def run(self, make: Make, tasks: list[Task], title: str) -> None:
+        self.untried = self.work_through(make, tasks, title)
 
     @property
     def curable(self) -> list[Task]:
         """The samples whose failure may be one of precision, each alone."""
         return [(x[0], [x[1]]) for key, x in self.failed.items() if key not in self.lasting]
 
-    def retry(self, make: Make, progress: Progress) -> None:
+    def retry(self, make: Make) -> None:
         """`make` works in a wider precision."""
         if not (tasks := self.curable):
             return
         try:
-            self.work_through(make, progress(tasks, len(tasks), "Retrying in a wider precision"))
+            self.work_through(make, tasks, "Retrying in a wider precision")
         except ModelUnavailableError as error:
             for arm, (sample,) in self.curable:
                 self.failed[arm.name, sample.name][2].append(str(error))

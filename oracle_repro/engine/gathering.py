@@ -9,7 +9,8 @@ from statistics import fmean
 import numpy as np
 
 from oracle_repro.engine.experiment import ANGLE, NORM, SECONDS
-from oracle_repro.engine.plan import Arm, Sample
+from oracle_repro.engine.order import Sample
+from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.store.scores import Scored
 from oracle_repro.methods.sphere import turns

@@ -5,20 +5,19 @@ every run checks one answer, and finds them all anew if that has changed.
 """
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
 from statistics import fmean
 
-from oracle_repro.engine.drawing import workshop_for
-from oracle_repro.engine.failures import SETUP_ERRORS
-from oracle_repro.engine.plan import Arm, Sample
+from oracle_repro.engine.crew.desk import Desk
+from oracle_repro.engine.order import Order, Sample
+from oracle_repro.engine.plan import Arm
+from oracle_repro.engine.reasons import SETUP_ERRORS
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.work import Work
 from oracle_repro.engine.workers import share
-from oracle_repro.engine.workshop import Workshop
 from oracle_repro.errors import ReadOnlyStoreError, UnsupportedPipelineError
 from oracle_repro.fingerprint import fingerprint
 from oracle_repro.methods.base import Method
@@ -47,35 +46,33 @@ def is_alike(now: Tried, then: Tried) -> bool:
     return is_close and (now.refusal, set(now.optimised)) == (then.refusal, set(then.optimised))
 
 
+def try_out(desk: Desk, order: Order, batch: list[Sample]) -> list[Tried]:
+    (shop := desk.shop(order)).job(order, batch)  # a wrong size or number of steps fails every row
+    try:
+        job, noise = shop.noise(order, batch)
+        runs = shop.runs_of(job, noise)
+    except SETUP_ERRORS:
+        raise
+    except UnsupportedPipelineError as error:
+        return [Tried(refusal=str(error))]
+    except Exception:  # the run itself will meet this again, and report it
+        return [x for sample in batch if batch[1:] for x in try_out(desk, order, [sample])]
+    return [Tried(runs, angle, noise.optimised) for angle in turns(noise.initial, noise.latents)]
+
+
 class Pilot:
     """For the arms of one model. Without `work`, it only reads the store."""
 
-    def __init__(self, first: Arm, work: Work | None) -> None:
-        self.shop: Workshop = workshop_for(first)
+    def __init__(self, work: Work | None) -> None:
         self.work, self.lacked = work, False
         self.is_steady: dict[str, bool] = {}  # by row: whether a plug-in does what it did before
         self.answers: dict[str, Tried | None] = {}
 
-    def each(self, arm: Arm, batch: list[Sample]) -> Iterator[Tried]:
-        self.shop.job(arm, batch)  # a wrong size or number of steps would fail every row
-        try:
-            job, noise = self.shop.noise(arm, batch)
-            runs = self.shop.runs_of(job, noise)
-        except SETUP_ERRORS:
-            raise
-        except UnsupportedPipelineError as error:
-            yield Tried(refusal=str(error))
-        except Exception:  # the run itself will meet this again, and report it
-            for sample in batch if batch[1:] else ():
-                yield from self.each(arm, [sample])
-        else:
-            angles = turns(noise.initial, noise.latents)
-            yield from (Tried(runs, angle, noise.optimised) for angle in angles)
-
     def measure(self, arm: Arm, samples: list[Sample]) -> Tried | None:
         size = arm.plan.experiment.batch_size
         batches = (samples[start : start + size] for start in range(0, len(samples), size))
-        if not (found := [tried for batch in batches for tried in self.each(arm, batch)]):
+        each = (arm.plan.crew.call(try_out, arm.order, batch) for batch in batches)
+        if not (found := [tried for some in each for tried in some]):
             return None
         angle = fmean([x.angle for x in found if x.angle < NEW_NOISE] or [0])
         return replace(found[0], runs=fmean(x.runs for x in found), angle=angle)

@@ -3,14 +3,16 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
+from oracle_repro.engine.crew.local import Crew
 from oracle_repro.engine.experiment import Experiment, Setup
+from oracle_repro.engine.order import Order, Sample
 from oracle_repro.engine.statistics import TAIL
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.editions import Editions
@@ -27,12 +29,6 @@ from oracle_repro.models.catalogue import Listing, model_identity
 from oracle_repro.models.traits import Traits
 from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.prompts.prompt import Prompt
-
-
-class Sample(NamedTuple):
-    prompt: Prompt
-    seed: int
-    name: str  # within its row
 
 
 def seeds_for(prompts: Sequence[Prompt], repeat: int) -> list[int]:
@@ -86,6 +82,26 @@ class Arm:
     def is_opaque(self) -> bool:
         """Whether its samples may depend on something that no key can hold."""
         return self.runs_plugin or self.listing.lent is not None
+
+    @cached_property
+    def order(self) -> Order:
+        own = self.model, self.listing, self.traits, self.setup, self.row, self.method
+        batches = self.plan.experiment.batch_size, self.plan.experiment.fits_memory
+        return Order(*own, bool(self.recipe), self.runs_plugin, *batches)
+
+    @cached_property
+    def wider_order(self) -> Order:
+        return replace(self.order, wider=True)
+
+    @cached_property
+    def builds_on(self) -> "Arm | None":
+        """The row whose results its method would otherwise make again."""
+        if (wanted := self.method.builds_on()) is None:
+            return None
+        settings = wanted.on(self.traits).settings()
+        beside = (arm for arm in self.plan.arms if arm.name[:2] == self.name[:2] and not arm.recipe)
+        alike = (arm for arm in beside if type(arm.method) is type(wanted))
+        return next((arm for arm in alike if arm.method.settings() == settings), None)
 
     @property
     def seeds(self) -> int:
@@ -157,6 +173,11 @@ class Plan:
     device: torch.device
     store: Store
     faults: dict[str, InputError] = field(default_factory=dict, init=False)
+    hired: Crew | None = field(default=None, kw_only=True)  # or else this process does the work
+
+    @cached_property
+    def crew(self) -> Crew:
+        return self.hired or Crew(self.device)
 
     def seeds_on(self, group: tuple[str, str]) -> int:
         """Of the reference and the focus, on one model and prompt set."""

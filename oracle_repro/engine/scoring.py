@@ -4,21 +4,23 @@ from functools import partial
 
 import torch
 
-from oracle_repro.devices import dtype_name, free_memory
 from oracle_repro.engine.audit import Compute, audit_scores
-from oracle_repro.engine.failures import Attempts
-from oracle_repro.engine.plan import Arm, Plan, Sample
-from oracle_repro.engine.provenance import environment
+from oracle_repro.engine.crew.desk import Scorer
+from oracle_repro.engine.errands import score_images
+from oracle_repro.engine.failures import Attempts, tasks_for
+from oracle_repro.engine.order import Sample
+from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.store.files import Record
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.work import Work
-from oracle_repro.metrics.base import Metric, Rows
+from oracle_repro.metrics.base import Rows
+
+SCORED_TOGETHER = 32  # images, so that a GPU is kept busy and a log is synced less often
 
 
-def by_metric(metric: Metric, arm: Arm, samples: list[Stored]) -> tuple[Rows, Record]:
-    rows = metric.measure((s.image() for s in samples), [s.prompt for s in samples])
-    origin = environment(metric.device) | {"dtype": dtype_name(metric.dtype)}
-    return rows, {"scale": metric.scale, "unit": metric.unit, "provenance": origin}
+def by_metric(scorer: Scorer, arm: Arm, samples: list[Stored]) -> tuple[Rows, Record]:
+    images, prompts = [s.image() for s in samples], [s.prompt for s in samples]
+    return arm.plan.crew.call(score_images, scorer, images, prompts)
 
 
 def score_batch(name: str, compute: Compute, arm: Arm, batch: list[Sample]) -> None:
@@ -34,23 +36,24 @@ def score_batch(name: str, compute: Compute, arm: Arm, batch: list[Sample]) -> N
 
 
 def score_arms(arms: list[Arm], name: str, compute: Compute, work: Work) -> Attempts:
-    attempts, task = Attempts(arms[0].plan.store, name), f"Scoring {name}"
-    count, tasks = work.tasks(arms, lambda arm, x: len(arm.unscored(name, arm.stored(x))), task)
-    work.scores += count * (name in arms[0].plan.experiment.metric_classes)
-    attempts.run(partial(score_batch, name, compute), tasks)
+    attempts = Attempts(plan := arms[0].plan, name, work.progress)
+    size = SCORED_TOGETHER if (is_metric := name in plan.experiment.metric_classes) else 1
+    count, tasks = tasks_for(arms, lambda arm, x: len(arm.unscored(name, arm.stored(x))), size)
+    work.scores += count * is_metric
+    attempts.run(partial(score_batch, name, compute), tasks, f"Scoring {name}")
     return attempts
 
 
 def score(plan: Plan, arms: list[Arm], work: Work) -> None:
     for name in dict.fromkeys(name for arm in arms for name in arm.metrics):
-        compute = partial(by_metric, plan.metric(name))
-        work.note(audit_scores([a for a in plan.arms if name in a.metrics], name, compute))
-        attempts = score_arms([arm for arm in arms if name in arm.metrics], name, compute, work)
-        del compute  # so that its network is gone before the next one loads
-        if attempts.successes or attempts.failed or work.audits:
-            free_memory()
-        if attempts.curable:
-            wider = plan.experiment.metric_classes[name](plan.device, torch.float64)
-            attempts.retry(partial(score_batch, name, partial(by_metric, wider)), work.progress)
-            del wider
+        kind = plan.experiment.metric_classes[name]
+        compute, wider = (
+            partial(by_metric, Scorer(kind, x)) for x in (torch.float32, torch.float64)
+        )
+        try:
+            work.note(audit_scores([a for a in plan.arms if name in a.metrics], name, compute))
+            attempts = score_arms([arm for arm in arms if name in arm.metrics], name, compute, work)
+            attempts.retry(partial(score_batch, name, wider))
+        finally:
+            plan.crew.clear()
         work.losses += attempts.losses()

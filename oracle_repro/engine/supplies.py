@@ -78,8 +78,16 @@ def make_ready(user: Method | Metric, arm: Arm) -> None:
 
 def fetch_everything(all_gaps: list[Gaps]) -> None:
     """Get every file before the first image is made, and name all that are missing at once."""
-    models = models_to_load(all_gaps).values()
-    steps = (partial(make_ready, user, arm) for arm, user in users(all_gaps))
+    models, needed = list(models_to_load(all_gaps).values()), list(users(all_gaps))
+    if any(gaps.arm.plan.crew.is_remote for gaps in all_gaps):
+        # The workers fetch their own. The caller needs FID's reference, and what it hashes.
+        models = []
+        needed = [
+            (arm, x)
+            for arm, x in needed
+            if isinstance(x, Frechet) or (isinstance(x, Method) and not x.scorers)
+        ]
+    steps = (partial(make_ready, user, arm) for arm, user in needed)
     faults: dict[str, None] = {}
     for step in chain(steps, (partial(download_pipeline, *model) for model in models)):
         try:

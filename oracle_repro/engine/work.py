@@ -1,11 +1,10 @@
 """What a run has had to do."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from oracle_repro.engine.audit import Audit
-from oracle_repro.engine.failures import Loss, Task
-from oracle_repro.engine.plan import Arm, Sample
+from oracle_repro.engine.failures import Loss
 from oracle_repro.progress import Progress, Say, silently
 
 
@@ -20,14 +19,6 @@ class Work:
     scores: int = 0
     audits: list[Audit] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)  # what it lacks still
-
-    def tasks(
-        self, arms: list[Arm], lacking: Callable[[Arm, list[Sample]], int], name: str
-    ) -> tuple[int, Iterable[Task]]:
-        """How many samples lack something, and their batches, which show progress as they go."""
-        counts = [(lacking(arm, batch), (arm, batch)) for arm in arms for batch in arm.batches()]
-        tasks = [task for count, task in counts if count]
-        return sum(count for count, _ in counts), tasks and self.progress(tasks, len(tasks), name)
 
     def note(self, audits: list[Audit]) -> None:
         """They are said at once, since making a row again can take days."""

@@ -10,28 +10,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from oracle_repro.devices import free_memory
-from oracle_repro.engine.failures import reason_for
-from oracle_repro.engine.plan import Arm, Sample
-from oracle_repro.engine.provenance import provenance
-from oracle_repro.engine.store.files import Record, key_of
-from oracle_repro.engine.store.samples import Stored
+from oracle_repro.devices import free_bytes, free_memory
+from oracle_repro.engine.order import Order, Sample
+from oracle_repro.engine.reasons import reason_for
+from oracle_repro.engine.store.files import key_of
 from oracle_repro.errors import (
-    InputError,
     ModelUnavailableError,
     OutOfMemoryError,
     PluginError,
     UnmovedWarning,
 )
-from oracle_repro.methods.base import Gauge, Method
+from oracle_repro.methods.base import Method
 from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.job import Job
 from oracle_repro.methods.prepare import Finished, PreparedNoise, finish, prepare
-from oracle_repro.metrics.base import Rows
-from oracle_repro.models.borrow import borrowed
 from oracle_repro.models.families import model_for
 from oracle_repro.models.state import State, changes, state_of
 from oracle_repro.plugins.blame import blaming
+
+SHARE_OF_FREE = 0.7  # that a batch may take; the rest is for the gaps that an allocator leaves
 
 
 def root_mean_square(z: torch.Tensor) -> float:
@@ -60,6 +57,7 @@ class Workshop:
         self.load, self.side = load, side
         self.row: tuple[Any, Method] | None = None
         self.short: set[str] = set()  # the rows whose activations did not fit
+        self.room: dict[str, int] = {}  # by row: the samples that fit at once
         self.barred: dict[str, str] = {}  # the rows that changed the pipeline, and what to say
         self.runs: dict[str, float] = {}  # the operations of one plain image
         self.state: State | None = None  # of the pipeline, before the present row began
@@ -83,13 +81,13 @@ class Workshop:
         if vars(self).pop("pipe", None) is not None:
             free_memory()
 
-    def job(self, arm: Arm, batch: Sequence[Sample]) -> Job:
-        sampling = {name: value for name, value in arm.setup if name != "dtype"}
+    def job(self, order: Order, batch: Sequence[Sample]) -> Job:
+        sampling = {name: value for name, value in order.setup if name != "dtype"}
         sampling |= {"height": self.side, "width": self.side} if self.side else {}
         return make_job(self.pipe, [s.prompt for s in batch], [s.seed for s in batch], **sampling)
 
     @contextmanager
-    def guarding(self, arm: Arm, job: Job) -> Iterator[None]:
+    def guarding(self, order: Order, job: Job) -> Iterator[None]:
         """If a plug-in changes the pipeline, its row ends and the model is loaded anew."""
         self.state = before = self.state or state_of(self.pipe)
         try:
@@ -99,38 +97,43 @@ class Workshop:
         finally:
             if changed := changes(before, state_of(self.pipe)):
                 self.close()
-                self.barred[arm.row] = (
-                    f"{arm.row} changed the pipeline's {changed[0]}, which would spoil every later "
+                self.barred[order.row] = (
+                    f"{order.row} changed the pipeline's {changed[0]}, which would spoil every later "
                     "image. A plug-in must leave the pipeline as it found it."
                 )
-                raise PluginError(self.barred[arm.row])
+                raise PluginError(self.barred[order.row])
 
     def noise(
-        self, arm: Arm, batch: list[Sample], alter: Callable[[Job], Job] = lambda job: job
+        self, order: Order, batch: list[Sample], alter: Callable[[Job], Job] = lambda job: job
     ) -> tuple[Job, PreparedNoise]:
         """A row recomputes its activations once it has run out of memory, and not before."""
-        if arm.row in self.barred:
-            raise PluginError(self.barred[arm.row])
-        if self.touched_by not in (None, arm.row):  # no guard can see all that a plug-in may do
+        if order.row in self.barred:
+            raise PluginError(self.barred[order.row])
+        if self.touched_by not in (None, order.row):  # no guard sees all that a plug-in may do
             self.close()
-        self.touched_by = arm.row if arm.recipe else None
-        if (row := (arm.row, arm.method.settings())) != (self.row and self.row[0]):
-            self.row, self.state = (row, arm.method.changed().on(arm.traits)), None
+        self.touched_by = order.row if order.is_plugin else None
+        if (row := (order.row, order.method.settings())) != (self.row and self.row[0]):
+            self.row, self.state = (row, order.method.changed().on(order.traits)), None
         assert self.row
-        job = alter(self.job(arm, batch))
-        job.model.recompute(self.recomputes or arm.row in self.short)
+        job = alter(self.job(order, batch))
+        job.model.recompute(self.recomputes or order.row in self.short)
         try:
             with (
                 warnings.catch_warnings(action="ignore", category=UnmovedWarning),  # it is counted
-                self.guarding(arm, job) if arm.runs_plugin else nullcontext(),
+                self.guarding(order, job) if order.runs_plugin else nullcontext(),
             ):
                 return job, prepare(job, self.row[1])
         except OutOfMemoryError:
-            if arm.row in self.short or not (arm.method.differentiates or arm.recipe):
+            is_too_many = order.fits_memory and len(batch) > 1
+            if (
+                is_too_many
+                or order.row in self.short
+                or not (order.method.differentiates or order.is_plugin)
+            ):
                 raise
-        self.short.add(arm.row)
+        self.short.add(order.row)
         free_memory()
-        return self.noise(arm, batch, alter)
+        return self.noise(order, batch, alter)
 
     def finish(self, job: Job, noise: PreparedNoise) -> Finished:
         finished = finish(job, noise, self.runs.get(job.unit, 0))
@@ -143,14 +146,9 @@ class Workshop:
             self.finish(job, noise)
         return noise.runs(self.runs[job.unit])
 
-    def gauge(self, gauge: Gauge, arm: Arm, samples: list[Stored]) -> tuple[Rows, Record]:
-        """In batches no larger than the experiment's, which are known to fit."""
-        values, size = [], arm.plan.experiment.batch_size
-        for part in (samples[start : start + size] for start in range(0, len(samples), size)):
-            job = self.job(arm, [Sample(s.prompt, s.record["seed"], "") for s in part])
-            latents = torch.stack([s.noise().to(job.model.device, job.model.dtype) for s in part])
-            with borrowed(job.model):
-                values += gauge.measure(job, job.as_noise(latents))
-        if not np.isfinite(rows := np.array(values, dtype=float).reshape(len(samples), 1)).all():
-            raise InputError(f"{gauge.name} is not finite.")
-        return rows, {"scale": 1, "provenance": provenance(self.pipe)}
+    def note_memory(self, order: Order, peak_bytes: int, count: int) -> None:
+        """A row's first batch shows how many of its samples fit."""
+        device = model_for(self.pipe).device if order.fits_memory else None
+        if device and device.type == "cuda" and order.row not in self.room:
+            each = max(1, peak_bytes - torch.cuda.memory_allocated(device)) / count
+            self.room[order.row] = max(1, int(SHARE_OF_FREE * free_bytes(device) / each))

@@ -93,6 +93,10 @@ class Method(Checked):
         """For a forecast: roughly the denoiser's passes for a sample, beyond its one image."""
         return getattr(self, self.effort) or 0 if self.effort else 0
 
+    def builds_on(self) -> "Method | None":
+        """A method whose results `run` can take from `job.earlier`, at an unchanged cost."""
+        return None
+
     def briefly(self) -> Self:
         """For a check: with the least effort that still does every kind of work."""
         with suppress(InputError):  # a plug-in may allow no effort so small

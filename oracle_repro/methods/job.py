@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from PIL.Image import Image
@@ -29,6 +29,11 @@ T = TypeVar("T")
 NO_PROMPT = "it scores images against the prompt, and got prompt_embeds in its place"
 
 
+class Earlier(NamedTuple):
+    latents: Tensor  # as the pipeline takes them, on the CPU
+    images: list[Image]
+
+
 @dataclass(frozen=True)
 class Job:
     """One batch, already checked, and the parts from which a method is made. All are metered.
@@ -44,6 +49,7 @@ class Job:
     initial: Tensor  # unit noise on the device, in float32 at least
     generators: list[torch.Generator]  # from which each sample's sampler draws, if it does
     keywords: dict[str, Any]  # `sampling` as the user's own call of the pipeline needs it
+    earlier: Earlier | None = None  # the results of `Method.builds_on`, if a store has them
 
     @cached_property
     def meter(self) -> Meter:

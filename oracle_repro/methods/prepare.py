@@ -59,6 +59,7 @@ class Finished:
     seconds: float
     runs: float
     run: float  # the operations of one plain image, which are the unit of `runs`
+    peak_bytes: int  # while drawing
 
 
 def checked(result: Any, job: Job, method: Method) -> Outcome:
@@ -153,7 +154,7 @@ def finish(job: Job, noise: PreparedNoise, run: float = 0) -> Finished:
         images, run = images or drawn, run or plain.count / count
     is_drawn_here = noise.images is None
     seconds = (noise.cost.seconds + is_drawn_here * watch.seconds) / count
-    return Finished(images, seconds, noise.runs(run), run)
+    return Finished(images, seconds, noise.runs(run), run, watch.peak_bytes)
 
 
 @in_turn

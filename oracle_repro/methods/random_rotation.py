@@ -23,6 +23,10 @@ class RandomRotation(Oracle):
     def passes(self, steps: int, branches: int) -> float:
         return super().passes(steps, branches) if self.angle is None else 0
 
+    def builds_on(self) -> Oracle | None:
+        settings = {name: x for name, x in self.given().items() if name in Oracle.model_fields}
+        return Oracle(**settings) if self.angle is None else None
+
     def misfit(self, job: Job) -> str | None:
         return super().misfit(job) if self.angle is None else None
 
@@ -30,7 +34,7 @@ class RandomRotation(Oracle):
         z, angles = job.initial.flatten(1), [self.angle or 0.0] * len(job.initial)
         if self.angle is None:
             with job.meter.paused():
-                turned = job.as_noise(self.turn(job).latents)
+                turned = job.as_noise((job.earlier or self.turn(job)).latents)
                 angles = angle_between(z, turned.flatten(1).to(z)).tolist()
         directions = job.other_noise(1).flatten(1)
         rows = [geodesic_step(*row) for row in zip(z, directions, angles, strict=True)]

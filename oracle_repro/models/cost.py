@@ -106,6 +106,15 @@ class Meter(Stopwatch):
             self.operations.count = counted
             self.switch(was_running)
 
+    @contextmanager
+    def twice(self) -> Iterator[None]:
+        """For work that also stands for as much again, whose result came from a store."""
+        started, counted, passes = self.clock(), self.operations.count, self.evaluations.copy()
+        yield
+        self.seconds += self.clock() - started
+        self.operations.count += self.operations.count - counted
+        self.evaluations += self.evaluations - passes
+
     def count(self, network: str, samples: int) -> None:
         if self.running:
             self.evaluations[network] += samples

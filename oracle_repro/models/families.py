@@ -50,6 +50,10 @@ def using_families(names: Iterable[Any]) -> Iterator[None]:
         _OWN.reset(token)
 
 
+def own_families() -> tuple[type[Model], ...]:
+    return _OWN.get()
+
+
 def family_of(kind: type | str) -> type[Model]:
     """The family of a pipeline class, or of the one in diffusers that has this name."""
     names = [kind] if isinstance(kind, str) else [base.__name__ for base in kind.__mro__]

@@ -1,40 +1,13 @@
 """What a run shows on standard error while it works."""
 
-import logging
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
 T = TypeVar("T")
-
-
-def quiet_libraries() -> Callable[[], None]:
-    """Returns a function that undoes it."""
-    logging.getLogger("torch.utils._pytree").setLevel("ERROR")  # torchao's import sets it off
-
-    import diffusers
-    import transformers
-    from huggingface_hub import constants, utils
-
-    libraries: list[Any] = [diffusers.utils.logging, transformers.logging]
-    before = [(each.get_verbosity(), each.is_progress_bar_enabled()) for each in libraries]
-    for library in libraries:
-        library.set_verbosity_error()
-        library.disable_progress_bar()
-    # transformers turns the hub's bars off with its own, and a download would look like a hang.
-    if not constants.HF_HUB_DISABLE_PROGRESS_BARS:
-        utils.enable_progress_bars()  # type: ignore[attr-defined]
-
-    def undo() -> None:
-        for library, (verbosity, has_bars) in zip(libraries, before, strict=True):
-            library.set_verbosity(verbosity)
-            if has_bars:
-                library.enable_progress_bar()
-
-    return undo
 
 
 def say(line: str, err: bool = True) -> None:

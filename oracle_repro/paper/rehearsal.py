@@ -10,13 +10,14 @@ from oracle_repro.engine.check.checklist import Checklist
 from oracle_repro.engine.check.run import check_plan
 from oracle_repro.engine.check.supplies import fetch_plan, prompts_or_blanks
 from oracle_repro.engine.check.trials import Scope
+from oracle_repro.engine.crew.local import Crew
 from oracle_repro.engine.forecast import Forecast, PromptsAhead, forecast
 from oracle_repro.engine.provenance import environment
 from oracle_repro.engine.survey import find_gaps
 from oracle_repro.errors import InputError
 from oracle_repro.models.catalogue import MODELS, find_model
 from oracle_repro.paper.definitions import Table
-from oracle_repro.paper.selection import Options, TablePlan, plan_table, select, table_device
+from oracle_repro.paper.selection import Options, TablePlan, caller_device, plan_table, select
 
 CPU = torch.device("cpu")
 
@@ -32,13 +33,18 @@ def fetch_table(table: Table, scale: str, options: Options, checklist: Checklist
 
 
 def check_table(
-    table: Table, scale: str, options: Options, checklist: Checklist, scope: Scope
+    table: Table,
+    scale: str,
+    options: Options,
+    checklist: Checklist,
+    scope: Scope,
+    crew: Crew | None = None,
 ) -> tuple[TablePlan, Forecast | None]:
     models = select(table, scale, options).models  # which refuses a mistyped option at once
     devices = []
 
     def find_device() -> str:
-        devices.append(device := table_device(scale, options.device))
+        devices.append(device := caller_device(scale, options, crew))
         return f"{environment(device)['hardware']}, with {size(free_bytes(device))} free"
 
     has_device = checklist.attempt("device", find_device)
@@ -46,7 +52,7 @@ def check_table(
         for name in (name for name in models if find_model(name) != MODELS[name]):
             checklist.say(f"Hashing your copy of {name}, which names its results…")
         read = partial(prompts_or_blanks, checklist, options.read)
-        plan = plan_table(table, scale, options, [*devices, CPU][0], read)
+        plan = plan_table(table, scale, options, [*devices, CPU][0], read, crew)
         for note in (*plan.fitted_budgets, *plan.left_out):
             checklist.say(note)
         scope = replace(scope, keeps_dtype=bool(options.dtype))

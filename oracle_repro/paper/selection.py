@@ -12,7 +12,8 @@ from pydantic import Field
 from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import dtype_name
 from oracle_repro.engine.cells import Place
-from oracle_repro.engine.experiment import MOST_SEEDS, Setup
+from oracle_repro.engine.crew.local import Crew
+from oracle_repro.engine.experiment import MOST_SEEDS, SECONDS, Setup
 from oracle_repro.engine.plan import Plan
 from oracle_repro.engine.store import DEFAULT_STORE, Store
 from oracle_repro.engine.workers import worker_device
@@ -39,6 +40,8 @@ class Options(Checked):
     dtype: str | None = None
     batch_size: int | None = Field(default=None, ge=1, le=4096)
     device: str | None = None
+    cluster: Any = None
+    workers: int | None = Field(default=None, ge=1, le=1024)
     store: Path = DEFAULT_STORE
     decide: bool = False
     hours: float | None = Field(default=None, ge=0, le=10**5)
@@ -145,16 +148,26 @@ def table_device(scale: str, name: str | None, instead: str = "pass --mini") -> 
     return device
 
 
+def caller_device(scale: str, options: Options, crew: Crew | None) -> torch.device:
+    """The caller of a cluster needs no GPU."""
+    return worker_device(None) if crew and crew.is_remote else table_device(scale, options.device)
+
+
 def plan_table(
     table: Table,
     scale: str,
     options: Options,
     device: torch.device | None = None,
     read: Callable[[str], list[Prompt]] | None = None,
+    crew: Crew | None = None,
 ) -> TablePlan:
-    protocol, device = select(table, scale, options), device or table_device(scale, options.device)
+    protocol = select(table, scale, options)
+    device = device or caller_device(scale, options, crew)
     sets = {name: (read or options.read)(name) for name in protocol.prompts}
     cut = {name: prompts[: options.limit] for name, prompts in sets.items()}
     sizes = {name: len(prompts) for name, prompts in sets.items()}
     experiment, store = protocol.experiment(cut, options.reading), Store(options.store)
-    return TablePlan(experiment, device, store, table, scale, options, protocol, sizes)
+    # The paper's times are those of single images, so a table that prints one keeps to that.
+    if scale == PAPER and not options.batch_size and SECONDS not in protocol.columns.values():
+        experiment = experiment.model_copy(update={"fits_memory": True})
+    return TablePlan(experiment, device, store, table, scale, options, protocol, sizes, hired=crew)

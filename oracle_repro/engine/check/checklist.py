@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from oracle_repro.engine.failures import reason_for
+from oracle_repro.engine.reasons import reason_for
 from oracle_repro.errors import CheckFailedError
 from oracle_repro.progress import Say
 

@@ -4,13 +4,18 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from oracle_repro.devices import size
-from oracle_repro.engine.check.checklist import Checklist
+from oracle_repro.engine.check.checklist import Checklist, Part
 from oracle_repro.engine.check.supplies import check_disk, disk_needs, fetch_supplies, reachable
 from oracle_repro.engine.check.trials import Scope, Trials
+from oracle_repro.engine.crew.desk import Desk
+from oracle_repro.engine.experiment import Experiment
 from oracle_repro.engine.forecast import Forecast, forecast
 from oracle_repro.engine.plan import Plan
+from oracle_repro.engine.store import Store
 from oracle_repro.engine.supplies import supplies_for, users
 from oracle_repro.engine.survey import Gaps, find_gaps, whole_gaps
 from oracle_repro.engine.workers import check_writable
@@ -38,23 +43,19 @@ def check_packages(all_gaps: list[Gaps]) -> None:
         require(user.id if isinstance(user, Method) else user.name, user.packages)
 
 
-def check_plan(plan: Plan, checklist: Checklist, scope: Scope, has_device: bool) -> Forecast | None:
-    """It writes nothing in the store, and the caller raises the checklist's problems. Returns a
-    forecast from the times on this machine, unless a part failed."""
-    gaps, say, store = find_gaps(plan), checklist.say, plan.store
-    ahead, tried = forecast(plan, gaps), whole_gaps(plan) if scope.everything else gaps
-    download = size(1e6 * sum(ahead.downloads.values()))
-    if not ahead.untimed:
-        say(f"By a rough count of network passes, the run takes {ahead.machine} {in_words(ahead)}.")
-    say(f"It downloads {download}, and adds about {size(ahead.store_bytes)} to the store.")
-
+def try_parts(
+    plan: Plan,
+    tried: list[Gaps],
+    checklist: Checklist,
+    scope: Scope,
+    needs: list[tuple[Path, float]],
+    has_device: bool,
+) -> Trials:
+    """`needs` is the room on disk that the run takes beside its downloads."""
     checklist.attempt("packages", partial(check_packages, tried))
-    if any(each.images or any(each.scores.values()) for each in gaps):
-        checklist.attempt("store", partial(check_writable, store))
     supplies = {} if scope.random_weights else supplies_for(tried)
     offered = {name: supplies[name] for name in reachable(checklist, supplies)}
-    needs = [(store.root, ahead.store_bytes), *disk_needs(supplies)]
-    checklist.attempt("disk", partial(check_disk, needs))
+    checklist.attempt("disk", partial(check_disk, [*needs, *disk_needs(supplies)]))
     absent = supplies.keys() - fetch_supplies(checklist, offered, download=not checklist.problems)
 
     trials = Trials(plan, checklist, scope)
@@ -64,6 +65,43 @@ def check_plan(plan: Plan, checklist: Checklist, scope: Scope, has_device: bool)
             stack.enter_context(random_weights(plan.device))
         if has_device:
             trials.run(tried, absent)
+    return trials
+
+
+def try_on_worker(
+    desk: Desk, experiment: Experiment, passable: tuple[type[Exception], ...], scope: Scope
+) -> tuple[list[str], list[Part]]:
+    desk.clear()
+    with TemporaryDirectory() as empty:
+        plan, lines = Plan(experiment, desk.device, Store(Path(empty))), list[str]()
+        checklist = Checklist(lines.append, passable)
+        try_parts(plan, whole_gaps(plan), checklist, scope, [], has_device=True)
+    return lines, checklist.parts
+
+
+def check_plan(plan: Plan, checklist: Checklist, scope: Scope, has_device: bool) -> Forecast | None:
+    """It writes nothing in the store, and the caller raises the checklist's problems. Returns a
+    forecast from the times on this machine, unless a part failed or a cluster does the work."""
+    gaps, say, store = find_gaps(plan), checklist.say, plan.store
+    ahead, tried = forecast(plan, gaps), whole_gaps(plan) if scope.everything else gaps
+    download = size(1e6 * sum(ahead.downloads.values()))
+    if not ahead.untimed:
+        say(f"By a rough count of network passes, the run takes {ahead.machine} {in_words(ahead)}.")
+    say(f"It downloads {download}, and adds about {size(ahead.store_bytes)} to the store.")
+
+    if any(each.images or any(each.scores.values()) for each in gaps):
+        checklist.attempt("store", partial(check_writable, store))
+    needs: list[tuple[Path, float]] = [(store.root, ahead.store_bytes)]
+    if plan.crew.is_remote:
+        checklist.attempt("disk", partial(check_disk, needs))
+        if any(each.has_work for each in tried):
+            say("One worker now fetches and tries every part…")
+            lines, parts = plan.crew.call(try_on_worker, plan.experiment, checklist.passable, scope)
+            checklist.parts += parts
+            for line in lines:
+                say(line)
+        return None
+    trials = try_parts(plan, tried, checklist, scope, needs, has_device)
     if checklist.problems:
         return None
 

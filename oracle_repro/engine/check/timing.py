@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from oracle_repro.engine.forecast import passes
-from oracle_repro.engine.plan import Arm, Sample
+from oracle_repro.engine.order import Sample
+from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.workshop import Workshop
 from oracle_repro.models.borrow import borrowed
 from oracle_repro.models.cost import Stopwatch
@@ -80,12 +81,12 @@ def try_batch(shop: Workshop, arm: Arm, batch: list[Sample], known: Encodings) -
     quick = replace(arm, setup=arm.setup.model_copy(update={"num_inference_steps": steps}))
     making, measuring, drawing = phases = [Phase(shop.pipe, known) for _ in range(3)]
     with making.watching():
-        job, noise = shop.noise(brief, batch)
+        job, noise = shop.noise(brief.order, batch)
     with measuring.watching(), borrowed(model):
         for gauge in (g for g in arm.plan.gauges.values() if any(noise.moved) or not g.of_change):
             gauge.measure(job, job.as_noise(noise.latents))
     with drawing.watching():
-        images = shop.job(quick, batch).images(job.as_noise(noise.latents))
+        images = shop.job(quick.order, batch).images(job.as_noise(noise.latents))
 
     height, width = (side or model.default_side for side in (arm.setup.height, arm.setup.width))
     pixels = height * width / (job.sampling.height * job.sampling.width)

@@ -14,9 +14,10 @@ from PIL.Image import Image
 from oracle_repro.devices import DTYPES, check_room, dtype_name, free_memory, size
 from oracle_repro.engine.check.checklist import SKIPPED, Checklist
 from oracle_repro.engine.check.timing import Encodings, Trial, try_batch
-from oracle_repro.engine.failures import SETUP_ERRORS
 from oracle_repro.engine.forecast import Pending
-from oracle_repro.engine.plan import Arm, Plan, Sample
+from oracle_repro.engine.order import Sample
+from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.engine.reasons import SETUP_ERRORS
 from oracle_repro.engine.supplies import make_ready
 from oracle_repro.engine.survey import Gaps
 from oracle_repro.engine.workshop import Workshop
@@ -101,7 +102,7 @@ class Trials:
         shop.side = self.scope.side or (
             CPU_SIDE if on_cpu and max(height, width) > CPU_SIDE else None
         )
-        if arm.method.misfit(shop.job(arm, arm.batches()[0])):  # NPNet knows only one size
+        if arm.method.misfit(shop.job(arm.order, arm.batches()[0])):  # NPNet knows only one size
             shop.side = None
 
         def work(batch: list[Sample]) -> Trial:

@@ -31,6 +31,17 @@ def nearest_folder(path: Path) -> Path:
     return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
 
 
+@contextmanager
+def tolerating_stale() -> Iterator[None]:
+    """On NFS, a file that another machine has just replaced is out of reach for a moment. It then
+    counts as not yet written, which at worst repeats a little work."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+
+
 class Files:
     def __init__(self, root: Path) -> None:
         """Nothing is written until an entry is."""
@@ -51,7 +62,8 @@ class Files:
     @contextmanager
     def checking(self, path: Path) -> Iterator[None]:
         try:
-            yield
+            with tolerating_stale():
+                yield
         except FileNotFoundError:
             pass
         except StoreError:

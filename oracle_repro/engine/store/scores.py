@@ -7,11 +7,12 @@ import zlib
 from base64 import b64decode, b64encode
 from collections import defaultdict
 from pathlib import Path
+from threading import RLock
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oracle_repro.engine.store.files import FORMAT, Files, Record, key_of
+from oracle_repro.engine.store.files import FORMAT, Files, Record, key_of, tolerating_stale
 from oracle_repro.metrics.base import Rows
 
 
@@ -28,6 +29,7 @@ class Logs:
     def __init__(self, files: Files, folder: Path) -> None:
         self.files, self.folder = files, folder
         self.own = folder / f"{uuid.uuid4().hex}.log"
+        self.lock = RLock()  # several tasks may be under way
         self.read_to: dict[Path, int] = {}
         self.damaged: set[Path] = set()
         # By the metric, then the code that scored, then the sample's id.
@@ -46,7 +48,7 @@ class Logs:
     def catch_up(self) -> None:
         """Read what has been added since the last time."""
         for path in sorted(self.folder.glob("[!.]*.log")):
-            with path.open("rb") as file:
+            with self.lock, tolerating_stale(), path.open("rb") as file:
                 file.seek(self.read_to.setdefault(path, 0))
                 # A line without its end is still being written, or its writer was stopped.
                 for line in (line for line in file if line.endswith(b"\n")):
@@ -64,7 +66,7 @@ class Logs:
         batch |= {"ids": list(scores), "type": values.dtype.str}
         batch["values"] = b64encode(values.tobytes()).decode()
         text = json.dumps(batch | about).encode()
-        with self.files.writable():
+        with self.lock, self.files.writable():
             self.folder.mkdir(parents=True, exist_ok=True)
             with self.own.open("ab") as file:
                 file.write(b"%08x %b\n" % (zlib.crc32(text), text))

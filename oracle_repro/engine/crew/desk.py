@@ -1,0 +1,70 @@
+"""What one worker has in memory: one model, or else one metric."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from oracle_repro.devices import DTYPES, check_room, free_bytes, free_memory, weight_bytes
+from oracle_repro.engine.order import Order
+from oracle_repro.engine.workshop import Workshop
+from oracle_repro.metrics.base import Metric
+from oracle_repro.models.files import pick_variant
+from oracle_repro.models.loading import load_pipeline
+from oracle_repro.precision import WIDER
+
+T = TypeVar("T")
+
+
+class Scorer(NamedTuple):
+    kind: type[Metric]
+    dtype: torch.dtype
+
+
+class Desk:
+    def __init__(self, device: torch.device, fetches: bool = False) -> None:
+        """A worker `fetches` its own files. For its own desk, the caller has done that."""
+        self.device, self.fetches = device, fetches
+        self.key: Any = None
+        self.held: Any = None
+
+    def clear(self) -> None:
+        if self.held is not None:
+            self.key = self.held = None
+            free_memory()
+
+    def holding(self, key: Any, make: Callable[[], T]) -> T:
+        if key != self.key:
+            self.clear()
+            self.key, self.held = key, make()
+        held: T = self.held
+        return held
+
+    def shop(self, order: Order) -> Workshop:
+        key = order.model, order.setup.dtype, order.wider
+        load = partial(load_pipeline, order.listing, device=self.device, dtype=order.setup.dtype)
+        if order.wider and key != self.key:
+            needed = 2 * weight_bytes(
+                *self.shop(replace(order, wider=False)).pipe.components.values()
+            )
+            load = partial(self.load_wider, order, needed)
+        return self.holding(key, partial(Workshop, load))
+
+    def load_wider(self, order: Order, needed: int) -> Any:
+        """The same files in the next wider precision, in which the weights take `needed` bytes."""
+        check_room(
+            torch.device("cpu"), needed
+        )  # they pass through it, and too much would be a kill
+        dtype = DTYPES[order.setup.dtype]
+        return load_pipeline(
+            order.listing,
+            device=self.device,
+            dtype=WIDER[dtype],
+            variant=pick_variant(order.listing, dtype),
+            offload=1.3 * needed > free_bytes(self.device),  # with room for the activations
+        )
+
+    def metric(self, scorer: Scorer) -> Metric:
+        return self.holding(scorer, partial(scorer.kind, self.device, scorer.dtype))
