@@ -122,7 +122,8 @@ def compare(
         sweep: One setting and its values, as {"eta": [0.01, 0.1]}.
         controls: False leaves out Gaussian noise, the random turns and best-of-n.
         seeds: The images for each prompt and method, or a number for each model. By default 1.
-        num_inference_steps, guidance_scale, negative_prompt, height, width: As for a pipeline.
+        num_inference_steps, guidance_scale, negative_prompt, true_cfg_scale, height, width: As for
+            a pipeline.
         dtype, device, batch_size: How the models run.
         cluster: A Dask client, or its scheduler's address, whose workers do the work.
         workers: The number of workers to start here instead, each on a GPU or on its own cores.

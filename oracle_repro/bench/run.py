@@ -14,10 +14,16 @@ from oracle_repro.bench.timing import Ours, Plain, measure
 from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import check_dtype, dtype_name, free_bytes, pick_device
 from oracle_repro.engine.provenance import environment
-from oracle_repro.errors import InputError, OutOfMemoryError, explain_out_of_memory
+from oracle_repro.errors import (
+    InputError,
+    OutOfMemoryError,
+    UnsupportedPipelineError,
+    explain_out_of_memory,
+)
 from oracle_repro.methods.calls import make_job
 from oracle_repro.methods.oracle.method import Oracle, published
 from oracle_repro.methods.oracle.settings import MOST_STEPS, READINGS
+from oracle_repro.models.base import Model
 from oracle_repro.models.catalogue import find_model
 from oracle_repro.models.files import explain_damage
 from oracle_repro.models.inputs import plan_sampling
@@ -71,6 +77,10 @@ class Benchmark:
             raise InputError("--memory needs a CUDA device, or --dry-run.")
         self.architecture = Architecture(options.model)
         model, family = find_model(options.model), self.architecture.family
+        if family.layers is Model.layers:
+            raise UnsupportedPipelineError(
+                f"bench times Oracle, which cannot serve {family.pipeline_class}."
+            )
         self.dtype = check_dtype(options.dtype) or default_dtype(model, family, self.on_cpu)
         folder = Path(model.source, family.denoiser_name)
         bare = folder.is_dir() and all(f.suffix == ".json" for f in folder.glob("*"))

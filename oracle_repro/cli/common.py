@@ -40,6 +40,7 @@ Cluster = Annotated[
 Workers = Annotated[
     int | None, Option(help="Start this many workers here: one for each GPU or core.")
 ]
+TrueCfg = Annotated[float | None, Option(help="FLUX's guidance away from the negative prompt.")]
 Texts = list[str] | None
 FORMATS = dict.fromkeys(["terminal", "json", "csv", "markdown", "latex"])
 Format = Annotated[str, Option("--format", help=", ".join(FORMATS) + ".")]

@@ -13,6 +13,7 @@ from oracle_repro.cli.common import (
     Format,
     Json,
     Texts,
+    TrueCfg,
     Workers,
     plain_messages,
 )
@@ -48,6 +49,7 @@ def compare(
     num_inference_steps: Annotated[int | None, Option(help="Steps of the sampler.")] = None,
     guidance_scale: Annotated[float | None, Option(help="Default: the model's.")] = None,
     negative_prompt: Annotated[str | None, Option(help="What to steer away from.")] = None,
+    true_cfg_scale: TrueCfg = None,
     height: Annotated[int | None, Option(help="In pixels.")] = None,
     width: Annotated[int | None, Option(help="In pixels.")] = None,
     store: Annotated[Path | None, Option(help="Keeps all work. Default: outputs/store.")] = None,

@@ -6,7 +6,15 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from oracle_repro.cli.common import Device, Dtype, Model, Offload, plain_messages, prepare_folder
+from oracle_repro.cli.common import (
+    Device,
+    Dtype,
+    Model,
+    Offload,
+    TrueCfg,
+    plain_messages,
+    prepare_folder,
+)
 from oracle_repro.errors import InputError, check_integer
 from oracle_repro.plugins.naming import parse_value
 
@@ -41,9 +49,10 @@ def generate(
     reading: Annotated[str | None, Option(help="paper (the default) or released.")] = None,
     eta: Annotated[float | None, Option(help="The angle of one step, in radians.")] = None,
     steps: Annotated[int | None, Option(help="Iterations of the method, N.")] = None,
-    guidance_scale: Annotated[float | None, Option(help="Default: the paper's.")] = None,
+    guidance_scale: Annotated[float | None, Option(help="Default: the model's.")] = None,
     num_inference_steps: Annotated[int | None, Option(help="Steps of the sampler.")] = None,
     negative_prompt: Annotated[str | None, Option(help="What to steer away from.")] = None,
+    true_cfg_scale: TrueCfg = None,
     height: Annotated[int | None, Option(help="In pixels.")] = None,
     width: Annotated[int | None, Option(help="In pixels.")] = None,
     device: Device = None,
@@ -75,7 +84,7 @@ def generate(
             model, device=device, dtype=dtype, offload=offload, checkpointing=checkpointing
         )
         pipe.set_progress_bar_config(leave=False, disable=None)
-        sampling = {name: given[name] for name in Sampling.model_fields}
+        sampling = {name: given[name] for name in (*Sampling.model_fields, "true_cfg_scale")}
         pair = draw_pair(make_job(pipe, [prompt], seed, **sampling), model, method, chosen)
         folder = save(pair, out)
         if note := pair.record["note"]:

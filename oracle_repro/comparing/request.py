@@ -85,6 +85,7 @@ class Request(Checked):
     num_inference_steps: int | None = None
     guidance_scale: float | None = None
     negative_prompt: str | None = None
+    true_cfg_scale: float | None = None
     height: int | None = None
     width: int | None = None
     dtype: Any = None

@@ -32,6 +32,7 @@ class Setup(Checked):
     height: int | None = Field(default=None, exclude=True)
     width: int | None = Field(default=None, exclude=True)
     negative_prompt: str | None = Field(default=None, exclude=True)
+    true_cfg_scale: float | None = Field(default=None, ge=0, le=1000, exclude=True)
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in self if value is not None}

@@ -98,8 +98,8 @@ class Workshop:
             if changed := changes(before, state_of(self.pipe)):
                 self.close()
                 self.barred[order.row] = (
-                    f"{order.row} changed the pipeline's {changed[0]}, which would spoil every later "
-                    "image. A plug-in must leave the pipeline as it found it."
+                    f"{order.row} changed the pipeline's {changed[0]}, which would spoil every "
+                    "later image. A plug-in must leave the pipeline as it found it."
                 )
                 raise PluginError(self.barred[order.row])
 

@@ -32,7 +32,9 @@ def part_keywords(
         raise InputError(f"{name} is given twice: as a keyword, and in sampling.")
     for name in (name for name in others | sampling if name not in takes):
         known = [*takes, "seed", *([] if name in sampling else kind.model_fields)]
-        close = get_close_matches(str(name), known, n=1)
+        close = [x for x in known if str(name).endswith(f"_{x}")] or get_close_matches(
+            str(name), known
+        )
         hint = f"Did you mean {close[0]}?" if close else ""
         listed = f"The settings are {', '.join(kind.model_fields)}." if kind.model_fields else ""
         start = "" if name in sampling else f"{kind.title()} has no setting {name}, and "
@@ -68,10 +70,10 @@ def make_job(
         model, prompts, start.seeds, call.sampling, start.noise, start.generators, call.keywords
     )
     warn_if_misread(job)
-    if model.offers("denoise") and model.is_unseeded(call.sampling):
+    if model.is_unseeded(call.sampling):
         message = (
-            f"{type(pipe).__name__} gives no generator to its {type(pipe.scheduler).__name__}, "
-            "which adds noise at each step. To fix the image, call torch.manual_seed before it."
+            f"This {type(pipe).__name__} draws noise that its generator does not fix, in its "
+            "sampler or for a control image. To fix the image, call torch.manual_seed before it."
         )
         warn(message, UnseededWarning)
     return job

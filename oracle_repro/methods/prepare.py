@@ -26,6 +26,7 @@ from oracle_repro.methods.registry import find_method, load_method
 from oracle_repro.metrics.base import CONSULTED
 from oracle_repro.models.borrow import borrowed, frozen
 from oracle_repro.models.cost import Cost, Stopwatch
+from oracle_repro.models.inputs import explain_keywords
 from oracle_repro.models.noise import Noise
 from oracle_repro.models.operations import Operations
 from oracle_repro.models.threads import in_turn
@@ -121,6 +122,7 @@ def prepare(job: Job, method: Method) -> PreparedNoise:
     method.check_fit(job)
     method.prepare(job.prompts)
     with (
+        explain_keywords(model, job.sampling),
         explain_out_of_memory(TASK, MEMORY_ADVICE),
         borrowed(model, job.sampling),
         ExitStack() as stack,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from oracle_repro.errors import InputError, check_integer
+from oracle_repro.models.inputs import by_sample
 from oracle_repro.models.text import Encoder, Text
 
 # Words or token positions: one list for all prompts, or a list for each. None chooses by rule.
@@ -109,18 +110,10 @@ def find_subjects(
     text: Text, prompts: Sequence[str], chosen: Sequence[Any] | None
 ) -> list[list[int]]:
     """Each prompt's positions. `chosen` is one list for all prompts, or a list for each."""
-    each: Sequence[Any] = [chosen] * len(prompts)
-    if chosen and all(isinstance(subjects, list | tuple) for subjects in chosen):
-        each = chosen
-        # Several images of one prompt follow one another, and share its list.
-        if (times := len(prompts) // len(each)) and list(prompts) == [
-            prompt for prompt in prompts[::times] for _ in range(times)
-        ]:
-            each = [subjects for subjects in each for _ in range(times)]
-    if len(each) != len(prompts):
-        raise InputError(
-            f"There are {len(chosen or ())} lists of subjects for {len(prompts)} prompts."
-        )
+    each: Any = [chosen] * len(prompts)
+    is_nested = chosen and all(isinstance(subjects, list | tuple) for subjects in chosen)
+    if chosen and is_nested and not (each := by_sample(chosen, prompts)):
+        raise InputError(f"There are {len(chosen)} lists of subjects for {len(prompts)} prompts.")
     return [subject_positions(text.lead, *pair) for pair in zip(prompts, each, strict=True)]
 
 

@@ -125,8 +125,8 @@ class Model(View, ABC):
             "negative_prompt": negative,
         } | {name: False for name in SWITCHED_OFF if name in takes}
 
-    def checked(self, sampling: Sampling, count: int) -> Sampling:
-        """For a family to refuse keywords, or to put them into one form. `count` is of images."""
+    def checked(self, sampling: Sampling, prompts: int, copies: int) -> Sampling:
+        """To refuse keywords, or to put them into one form. A prompt has `copies` images."""
         return sampling
 
     @property

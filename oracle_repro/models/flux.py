@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from oracle_repro.errors import PromptWarning, warn
 from oracle_repro.models.base import LARGEST_SIDE, Conditioning, Model
 from oracle_repro.models.keywords import Sampling
 from oracle_repro.models.savings import within_memory
@@ -71,6 +72,11 @@ class Flux(Model):
             "negative_pooled_prompt_embeds",
         }
         return float(max(1, sampling.get("true_cfg_scale", 1))) if has_negative else 1.0
+
+    def checked(self, sampling: Sampling, prompts: int, copies: int) -> Sampling:
+        if any(sampling.negative_prompt or ()) and self.guidance(sampling) <= 1:
+            warn("FLUX ignores a negative prompt unless true_cfg_scale is above 1.", PromptWarning)
+        return sampling
 
     def with_guidance(self, sampling: Sampling, scale: float) -> Sampling:
         name = "true_cfg_scale" if self.guidance(sampling) > 1 else "guidance_scale"

@@ -1,18 +1,21 @@
 """Checks a call's prompts and keywords against the pipeline."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from inspect import signature
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
-from oracle_repro.errors import InputError, UnsupportedPipelineError, check_integer
-from oracle_repro.models.base import Model
+from oracle_repro.errors import InputError, OracleError, UnsupportedPipelineError, check_integer
+from oracle_repro.models.base import SWITCHED_OFF, Model
 from oracle_repro.models.keywords import ATTENTION, EMBEDDINGS, TEXTS, Sampling
+from oracle_repro.plugins.blame import in_brief
+
+T = TypeVar("T")
 
 MOST_IMAGES = 4096  # for one prompt
 
@@ -43,6 +46,16 @@ def as_texts(name: str, value: Any, count: int | None = None) -> list[str]:
     except UnicodeEncodeError as error:
         raise InputError(f"{name} holds bytes that are not text; save it as UTF-8.") from error
     return list(texts)
+
+
+def by_sample(each: Sequence[T], prompts: Sequence[str]) -> list[T] | None:
+    """From one thing for each sample, or for each prompt whose images follow one another."""
+    times = len(prompts) // len(each)
+    if times * len(each) != len(prompts) or any(
+        x != prompts[i - i % times] for i, x in enumerate(prompts)
+    ):
+        return None
+    return [thing for thing in each for _ in range(times)]
 
 
 def is_number(value: Any) -> bool:
@@ -110,12 +123,27 @@ def prompt_texts(model: Model, prompt: Any, embeddings: Any) -> list[str]:
 def explain_refusal(model: Model) -> Iterator[None]:
     try:
         yield
-    except (InputError, UnsupportedPipelineError):
+    except OracleError:
         raise
-    except (TypeError, ValueError, NotImplementedError) as error:
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         reason = reason if len(reason) < 300 else f"{reason[:100]} … {reason[-180:]}"
         raise InputError(f"{type(model.pipe).__name__} refuses the call: {reason}.") from error
+
+
+@contextmanager
+def explain_keywords(model: Model, sampling: Sampling) -> Iterator[None]:
+    """diffusers checks few of its keywords, and a wrong one fails deep inside a network."""
+    try:
+        yield
+    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        given = [name for name in sampling.others if name not in SWITCHED_OFF]
+        if isinstance(error, OracleError) or not given:
+            raise
+        raise InputError(
+            f"{type(model.pipe).__name__} fails with these values of {', '.join(given)} "
+            f"({in_brief(error)})."
+        ) from error
 
 
 def check_as_the_pipeline_does(model: Model, keywords: dict[str, Any]) -> None:
@@ -143,8 +171,11 @@ def plan_call(model: Model, prompt: Any, **given: Any) -> Call:
     sampling = plan_sampling(model, **given)
     keywords = model.keywords(sampling) | copies
     rows = [row for row in range(len(texts)) for _ in range(count)]
-    sampling = model.checked(sampling.changed(**each), len(rows))
+    sampling = model.checked(sampling.changed(**each), len(texts), count)
     if sampling.others and model.offers("denoise"):
         as_given = {"prompt": None if sampling.is_embedded else texts, "image": given.get("image")}
         check_as_the_pipeline_does(model, dict(sampling) | as_given)
-    return Call(texts, rows, sampling.of_rows(rows), keywords)
+    sampling = sampling.of_rows(rows)
+    if count > 1 and sampling.is_embedded:  # some pipelines do not repeat embeddings
+        keywords = model.keywords(sampling)
+    return Call(texts, rows, sampling, keywords)

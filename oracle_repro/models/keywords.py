@@ -11,6 +11,7 @@ from oracle_repro.checks import Checked
 # These have an entry for each prompt. So has a ControlNet's image, once it is a tensor.
 TEXTS = re.compile(r"(negative_)?prompt(_\d)?")
 EMBEDDINGS = re.compile(r"(?!.*image).*_(embeds|mask)(_\d)?")
+CONTROLS = ("image", "control_image")
 
 # Where a pipeline takes a LoRA's scale, among the keywords of its attention processors.
 ATTENTION = ("cross_attention_kwargs", "joint_attention_kwargs")
@@ -22,6 +23,10 @@ OF_GUIDANCE = frozenset({"guidance_rescale", "pag_scale", "pag_adaptive_scale"})
 OF_STEPS = OF_GUIDANCE | {"eta"}
 # We do not follow these, but they leave the first pass of the denoiser as it is.
 LATE = re.compile(r"callback.*|denoising_end|skip_.*guidance.*")
+
+
+class EachPrompt(list[Any]):
+    """A list that is known to have an entry for each prompt, whatever its keyword."""
 
 
 class Sampling(Checked):
@@ -69,9 +74,14 @@ class Sampling(Checked):
 
     def of_rows(self, rows: list[int]) -> Self:
         def pick(name: str, value: Any) -> Any:
-            if name == "image" and isinstance(value, list):  # one for each of several ControlNets
+            if isinstance(value, EachPrompt):
+                return EachPrompt(value[row] for row in rows)
+            if name in CONTROLS and isinstance(value, list):  # one for each of several ControlNets
                 return [pick(name, each) for each in value]
-            if isinstance(value, Tensor) and (name == "image" or EMBEDDINGS.fullmatch(name)):
+            is_batch = (
+                getattr(value, "ndim", 0) == 4 if name in CONTROLS else EMBEDDINGS.fullmatch(name)
+            )
+            if isinstance(value, Tensor) and is_batch:
                 return value[rows if len(value) > 1 else [0] * len(rows)]
             if isinstance(value, list) and (TEXTS.fullmatch(name) or EMBEDDINGS.fullmatch(name)):
                 return [value[row] for row in rows]

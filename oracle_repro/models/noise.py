@@ -141,8 +141,7 @@ def starting_noise(
         latents = model.unpack(check_latents(latents, taken, sampling), sampling)
     if generator is not None:
         # Beside latents it draws too, since they may be the very noise that it would begin with.
-        draws = sampling.num_inference_steps if model.adds_noise(sampling) else 0
-        start = from_generator(model, generator, shape, draws)
+        start = from_generator(model, generator, shape, model.draws(sampling))
     elif latents is not None:
         start = from_noise(latents)
     else:

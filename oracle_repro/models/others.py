@@ -13,10 +13,15 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from oracle_repro.errors import UnsupportedPipelineError
+from oracle_repro.errors import (
+    MEMORY_ADVICE,
+    InputError,
+    UnsupportedPipelineError,
+    explain_out_of_memory,
+)
 from oracle_repro.models.base import Conditioning, Model
 from oracle_repro.models.inputs import explain_refusal
-from oracle_repro.models.keywords import Sampling
+from oracle_repro.models.keywords import EachPrompt, Sampling
 from oracle_repro.models.threads import in_turn, is_thread
 from oracle_repro.models.traits import Traits
 from oracle_repro.models.view import parameters_of
@@ -25,7 +30,7 @@ USUAL_SIDE = 1024
 NEEDED = {"prompt", "latents", "generator", "height", "width", "num_inference_steps"}
 OF_OTHER_TASKS = {"strength", "mask_image", "num_frames", "video", "num_videos_per_prompt"}
 
-_SHAPES: WeakKeyDictionary[nn.Module, dict[Any, tuple[int, ...]]] = WeakKeyDictionary()
+_FOUND: WeakKeyDictionary[nn.Module, dict[Any, "Found"]] = WeakKeyDictionary()
 
 
 class Reached(Exception):
@@ -37,17 +42,25 @@ class Draws(TorchFunctionMode):
 
     def __init__(self) -> None:
         self.seen: list[Tensor] = []
+        self.is_unseeded = False  # some came from PyTorch's own generator
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         if func is torch.randn:
             self.seen.append(result.clone())
+            self.is_unseeded |= (kwargs or {}).get("generator") is None
         return result
 
 
 class Opening(NamedTuple):
     first_input: Tensor | None  # of the denoiser
     candidates: list[Tensor]  # the noise as it was drawn, and as the pipeline rearranged it
+    is_unseeded: bool
+
+
+class Found(NamedTuple):
+    shape: tuple[int, ...]  # of one sample's latents
+    is_unseeded: bool
 
 
 def is_rearranged(x: Any, drawn: Tensor) -> bool:
@@ -89,6 +102,32 @@ class OtherPipeline(Model):
     def adds_noise(self, sampling: Sampling) -> bool:
         return True  # or so it may
 
+    def draws(self, sampling: Sampling) -> int:
+        return sampling.num_inference_steps
+
+    def is_unseeded(self, sampling: Sampling) -> bool:
+        return self.found(sampling).is_unseeded
+
+    def side_limits(self) -> tuple[int, int]:
+        """Its image processor's factor also covers patches, to which it would round in silence."""
+        config = getattr(getattr(self.pipe, "image_processor", None), "config", {})
+        multiple, largest = super().side_limits()
+        return max(multiple, config.get("vae_scale_factor", 1)), largest
+
+    def checked(self, sampling: Sampling, prompts: int, copies: int) -> Sampling:
+        if prompts > 1 and copies > 1:
+            raise InputError(
+                "Some pipelines mix up several prompts' images; in place of num_images_per_prompt, "
+                "repeat each prompt in the list."
+            )
+        images, has_several = (
+            sampling.get("control_image"),
+            hasattr(getattr(self.pipe, "controlnet", None), "nets"),
+        )
+        if isinstance(images, list) and len(images) == prompts and not has_several:
+            return sampling.changed(control_image=EachPrompt(images))
+        return sampling
+
     @property
     def default_side(self) -> int:
         with suppress(AttributeError, TypeError):
@@ -120,16 +159,18 @@ class OtherPipeline(Model):
             Draws() as draws,
             suppress(Reached),
         ):
-            view(None if sampling.is_embedded else ["a"], **start, **self.keywords(sampling))
+            view(prompt=None if sampling.is_embedded else ["a"], **start, **self.keywords(sampling))
         self.pipe.maybe_free_model_hooks()
         packed = [x for x in prepared if any(is_rearranged(x, drawn) for drawn in draws.seen)]
-        return Opening(next(filter(torch.is_tensor, inputs), None), [*draws.seen, *packed])
+        return Opening(
+            next(filter(torch.is_tensor, inputs), None), [*draws.seen, *packed], draws.is_unseeded
+        )
 
     @in_turn
-    def find_shape(self, sampling: Sampling) -> tuple[int, ...]:
+    def find(self, sampling: Sampling) -> Found:
         """Pipelines differ in whether they take their noise packed, and few check. The right form
         gives the denoiser the same input as the pipeline's own draw, and its opposite does not."""
-        with explain_refusal(self):
+        with explain_refusal(self), explain_out_of_memory("sampling", MEMORY_ADVICE):
             own = self.opening(sampling)
 
         def repeats(latents: Tensor) -> bool:
@@ -139,16 +180,21 @@ class OtherPipeline(Model):
         for latents in own.candidates:
             with suppress(IndexError, RuntimeError, TypeError, ValueError):
                 if repeats(latents) and not repeats(-latents):
-                    return tuple(latents.shape[1:])
+                    return Found(tuple(latents.shape[1:]), own.is_unseeded)
         raise UnsupportedPipelineError(
             f"The latents of {self.pipeline_class} do not set the noise that it starts from."
         )
 
-    def latent_shape(self, sampling: Sampling) -> tuple[int, ...]:
-        known = _SHAPES.setdefault(self.denoiser, {})
-        if (key := (self.pipeline_class, sampling.height, sampling.width)) not in known:
-            known[key] = self.find_shape(sampling.of_rows([0]))
+    def found(self, sampling: Sampling) -> Found:
+        known = _FOUND.setdefault(self.denoiser, {})
+        if (
+            key := (self.pipeline_class, sampling.height, sampling.width, *sampling.others)
+        ) not in known:
+            known[key] = self.find(sampling.of_rows([0]))
         return known[key]
+
+    def latent_shape(self, sampling: Sampling) -> tuple[int, ...]:
+        return self.found(sampling).shape
 
 
 @cache

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 from PIL.Image import Image
 from torch import Generator, Tensor, nn
 
@@ -30,6 +31,16 @@ def keeping_precision(vae: Any) -> Iterator[None]:
             nn.Module.to(vae, dtype)
 
 
+@contextmanager
+def seeding(model: Model, sampling: Sampling, generator: Generator) -> Iterator[None]:
+    """For a pipeline that draws from PyTorch's own generator, so that at least our calls repeat."""
+    is_needed, device = model.is_unseeded(sampling), model.device
+    with torch.random.fork_rng([device] * (device.type == "cuda"), enabled=is_needed):
+        if is_needed:
+            torch.manual_seed(generator.initial_seed() ^ 1 << 31)  # the seed itself gave the noise
+        yield
+
+
 @in_turn
 def sample_images(
     model: Model,
@@ -47,10 +58,11 @@ def sample_images(
         keeping_precision(model.vae),
         keeping_processors(model),
         adapted(model, sampling),
+        seeding(model, sampling, generators[0]),
     ):
         model.view.scheduler = copy.deepcopy(model.pipe.scheduler)  # a call moves it on
         output = model.view(
-            None if sampling.is_embedded else prompts,
+            prompt=None if sampling.is_embedded else prompts,  # some take an image first
             latents=model.pack(noise.detach()).to(model.device, model.dtype, copy=True),
             generator=copies(generators),
             **keywords,

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -44,14 +45,23 @@ def step_keywords(scheduler: Any, sampling: Sampling, generator: Any) -> dict[st
     return {name: value for name, value in given.items() if name in takes}
 
 
+def on_zeros(scheduler: Any, sampling: Sampling) -> Iterator[tuple[bool, bool]]:
+    """For each step: whether it added noise, and whether it drew any. It uses the scheduler up."""
+    x, generator = torch.zeros(1, 4, 2, 2), torch.Generator().manual_seed(0)
+    extra = step_keywords(scheduler, sampling, generator)
+    for timestep in scheduler.timesteps:
+        before = generator.get_state()
+        if hasattr(scheduler, "scale_model_input"):
+            scheduler.scale_model_input(x, timestep)
+        added = scheduler.step(x, timestep, x, **extra).prev_sample
+        yield bool(added.any()), not before.equal(generator.get_state())
+
+
 def draws_noise(scheduler: Any, sampling: Sampling) -> bool:
-    """One that draws none takes zeros to zeros. This uses the scheduler up."""
-    x = torch.zeros(1, 4, 2, 2)
-    extra = step_keywords(scheduler, sampling, torch.Generator().manual_seed(0))
     with torch.random.fork_rng(devices=[]):  # a scheduler may take no generator
-        for timestep in scheduler.timesteps:  # some add noise only in the middle of the way
-            if hasattr(scheduler, "scale_model_input"):
-                scheduler.scale_model_input(x, timestep)
-            if (x := scheduler.step(0 * x, timestep, x, **extra).prev_sample).any():
-                return True
-    return False
+        return any(added for added, _ in on_zeros(scheduler, sampling))
+
+
+def count_draws(scheduler: Any, sampling: Sampling) -> int:
+    with torch.random.fork_rng(devices=[]):
+        return sum(drew for _, drew in on_zeros(scheduler, sampling))

@@ -47,19 +47,19 @@ class SDXL(UNet):
         fits = size == 64 or (size < 64 and "Ancestral" in type(scheduler).__name__)
         return TURBO if fits and scheduler.config.get("timestep_spacing") == "trailing" else BASE
 
-    def checked(self, sampling: Sampling, count: int) -> Sampling:
+    def checked(self, sampling: Sampling, prompts: int, copies: int) -> Sampling:
         for name, pair in sampling.others.items():
             if name.endswith(SIZES):
                 if not isinstance(pair, tuple) or len(pair) != 2:
                     raise InputError(f"{name} must be a tuple of two numbers, not {pair!r}.")
                 for number in pair:
                     check_integer(f"Each number of {name}", number, 0, 65_504)  # float16's last
-        if count > 1 and has_negative_sizes(sampling) and self.guidance(sampling) > 1:
+        if prompts * copies > 1 and has_negative_sizes(sampling) and self.guidance(sampling) > 1:
             raise InputError(
                 "In a batch, diffusers gives the negative sizes to every second image, not to the "
                 "negative branch; prepare and draw one image at a time."
             )
-        return super().checked(sampling, count)
+        return super().checked(sampling, prompts, copies)
 
     def encode_text(
         self, prompts: list[str], sampling: Sampling, guided: bool

@@ -40,7 +40,7 @@ class UNet(Model):
     def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
         return super().defaults(given) | (controlnet.size_of(self, given) if self.control else {})
 
-    def checked(self, sampling: Sampling, count: int) -> Sampling:
+    def checked(self, sampling: Sampling, prompts: int, copies: int) -> Sampling:
         return controlnet.in_one_form(self, sampling) if self.control else sampling
 
     def guidance(self, sampling: Sampling) -> float:

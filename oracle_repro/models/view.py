@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from oracle_repro.devices import free_bytes
-from oracle_repro.errors import InputError, UnsupportedPipelineError
+from oracle_repro.errors import UnsupportedPipelineError
 from oracle_repro.models.gradients import refuse_broken_gradients
 from oracle_repro.models.keywords import Sampling
-from oracle_repro.models.schedulers import draws_noise, started
+from oracle_repro.models.schedulers import count_draws, draws_noise, started
 from oracle_repro.models.threads import own_view
 from oracle_repro.precision import through
 
@@ -87,14 +87,7 @@ class View:
             "device": self.device,
         }
         named = (name for name, x in takes.items() if name in given and x.kind != x.VAR_KEYWORD)
-        try:
-            return self.view.encode_prompt(**{name: given[name] for name in named})
-        except (AttributeError, IndexError) as error:
-            if not sampling.others:
-                raise
-            raise InputError(
-                f"The pipeline cannot encode the text with {', '.join(sampling.others)}: {error}."
-            ) from error
+        return self.view.encode_prompt(**{name: given[name] for name in named})
 
     def scheduler_for(self, sampling: Sampling, **options: Any) -> Any:
         """A copy of the pipeline's scheduler, at its first step."""
@@ -103,6 +96,10 @@ class View:
     def adds_noise(self, sampling: Sampling) -> bool:
         """Whether the sampler draws noise of its own."""
         return draws_noise(self.scheduler_for(sampling), sampling)
+
+    def draws(self, sampling: Sampling) -> int:
+        """How often the sampler draws from the call's generator."""
+        return count_draws(self.scheduler_for(sampling), sampling) if self.seeds_sampler else 0
 
     def is_unseeded(self, sampling: Sampling) -> bool:
         """Whether it draws that from no generator of ours."""

@@ -68,7 +68,7 @@ def test_oracle_is_the_plain_version_on_the_pipelines_own_first_step(narrow, nam
         ("sd1.5", 3.0, {"negative_prompt": "a dog", "guidance_scale": 3.0}),
         ("sd1.5", None, {"guidance_scale": 1.0}),
         ("flux.1-dev", 2.0, {"negative_prompt": "a dog", "true_cfg_scale": 2.0}),
-        ("flux.1-dev", None, {"negative_prompt": "a dog", "guidance_scale": 2.0}),
+        ("flux.1-dev", None, {"true_cfg_scale": 2.0, "guidance_scale": 2.0}),
         ("pixart-sigma", 4.5, {"negative_prompt": "the red dog and the red cat and the dog"}),
         ("pixart-sigma", None, {"guidance_scale": 1.0}),
     ],
@@ -170,6 +170,11 @@ def test_in_its_published_precision(narrow, name, dtype, device):
     half = oracle_noise(pipe, PROMPT, **keywords)
     assert angle(half.latents - half.initial, exact.latents - exact.initial).cos() > 0.95
     check_sampler(pipe, PROMPT, num_inference_steps=2, **short(name))
+
+
+def test_flux_says_when_it_would_ignore_a_negative_prompt(narrow):
+    with pytest.warns(PromptWarning, match="unless true_cfg_scale is above 1"):
+        make_job(narrow("flux.1-dev"), PROMPT, negative_prompt="a dog")
 
 
 def test_the_released_reading_is_only_for_the_models_that_its_code_has(narrow):

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from oracle_repro import UnseededWarning, UnsupportedPipelineError, oracle_noise, prepare_noise
+from oracle_repro.methods.calls import make_job
 from oracle_repro.models.others import Draws
 from tests.support.proofs import check_sampler
 
@@ -48,6 +49,14 @@ def test_the_documented_call_draws_what_the_seed_would_have_drawn(mini, kind, op
         for each in (noise, noise, pickle.loads(pickle.dumps(noise))):
             assert np.array_equal(draw(pipe, TEXT, each), own.images)
     check_sampler(pipe, [TEXT, "a cross"], **keywords)
+
+
+@pytest.mark.parametrize("kind", ["EulerDiscrete", "EulerAncestralDiscrete", "LCM"])
+def test_a_generator_moves_on_as_it_would_in_the_pipeline(mini, kind):
+    pipe, ours, theirs = with_scheduler(mini, kind), seeded(0), seeded(0)
+    oracle_noise(pipe, TEXT, generator=ours, **STILL)
+    pipe(TEXT, generator=theirs, num_inference_steps=6)
+    assert ours.get_state().equal(theirs.get_state())
 
 
 def test_a_sampler_without_noise_gets_the_five_keywords_alone(mini, minis):
@@ -92,7 +101,8 @@ def test_one_generator_gives_a_batch_the_noise_that_the_pipeline_would_draw(narr
 def test_a_sampler_that_no_generator_reaches_is_named(minis):
     pipe = with_scheduler(minis("mini-sd3"), "FlowMatchEulerDiscrete", stochastic_sampling=True)
     with pytest.warns(UnseededWarning, match="torch.manual_seed"):
-        oracle_noise(pipe, TEXT, **STILL)
+        job = make_job(pipe, TEXT, 0, num_inference_steps=3)
+    assert job.images(job.initial) == job.images(job.initial)
     with (
         pytest.warns(UnseededWarning),
         pytest.raises(UnsupportedPipelineError, match="drawn twice"),

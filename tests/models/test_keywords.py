@@ -103,7 +103,9 @@ def test_embeddings_with_the_prompts_weights_give_the_prompts_noise(narrow, name
     given = embeddings(pipe, name, TWO)
     noise = oracle_noise(pipe, token_weights=expected.token_weights[::2], **given, **own)
     assert step_error(noise.latents, expected.latents, expected.initial) < 1e-6
-    check_sampler(narrow(name), None, **embeddings(narrow(name), name, TWO))
+    check_sampler(
+        narrow(name), None, **embeddings(narrow(name), name, TWO), num_images_per_prompt=2
+    )
 
 
 def test_uniform_weights_leave_out_what_is_known_to_be_no_word(narrow):
@@ -153,7 +155,7 @@ EMBEDDED = STATES | {"pooled_prompt_embeds": torch.ones(1, 16)}
         ({"prompt_2": ["a", "b"]}, "prompt_2 has 2 texts for 1"),
         *[({"num_images_per_prompt": n}, "num_images_per_prompt must") for n in (0, 1.5, 10**9)],
         ({"clip_skip": "1"}, "clip_skip must be"),
-        ({"clip_skip": 40}, "cannot encode the text with clip_skip"),
+        ({"clip_skip": 40}, "fails with these values of clip_skip"),
         ({"guidance_rescale": "high"}, "guidance_rescale must be a number"),
         ({"cross_attention_kwargs": 0.5}, "must be a dictionary"),
         ({"original_size": 512}, "tuple of two"),
@@ -164,7 +166,8 @@ EMBEDDED = STATES | {"pooled_prompt_embeds": torch.ones(1, 16)}
         (STATES, "refuses the call: .*pooled_prompt_embeds"),
         (EMBEDDED | {"prompt_embeds": torch.ones(77, 24)}, "must have the shape"),
         (EMBEDDED | {"pooled_prompt_embeds": torch.ones(2, 16)}, "a row for each prompt"),
-        ({"token_weights": [1, 0]}, r"shape \(77,\) or \(1, 77\)"),
+        (EMBEDDED | {"prompt_embeds": torch.ones(1, 77, 5)}, "fails with these values of prompt_e"),
+        ({"token_weights": [1, 0]}, "must have 77 numbers"),
         ({"token_weights": [2] * 77}, "nothing to raise"),
         *[({"token_weights": x}, "finite numbers") for x in ("cat", [], [np.nan] * 77)],
         ({"generator": 3}, "must be a torch.Generator"),

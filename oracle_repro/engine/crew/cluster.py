@@ -94,8 +94,8 @@ class Cluster(Crew):
                 self.say("Waiting for the cluster's first worker…")
             if present and {*present} <= self.refused.keys():
                 raise ClusterError(
-                    f"No worker of the cluster can be used, as {self.refused[present[0]]}. Give the "
-                    "workers the caller's environment and models. What was finished is kept."
+                    f"No worker of the cluster can be used, as {self.refused[present[0]]}. Give "
+                    "the workers the caller's environment and models. What was finished is kept."
                 )
             return [address for address in present if address not in self.refused]
 

@@ -9,6 +9,7 @@ from oracle_repro.errors import MEMORY_ADVICE, InputError, explain_out_of_memory
 from oracle_repro.methods.calls import make_job, part_keywords
 from oracle_repro.methods.oracle.method import Oracle, OracleNoise
 from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.inputs import explain_keywords
 from oracle_repro.models.threads import in_turn
 
 
@@ -45,6 +46,7 @@ def oracle_noise(
         raise InputError(f"compile must be true or false, not {compile!r}.")
     method.check_fit(job)
     with (
+        explain_keywords(job.model, job.sampling),
         explain_out_of_memory("optimising the noise", MEMORY_ADVICE),
         borrowed(job.model, job.sampling),
     ):

@@ -10,6 +10,7 @@ from oracle_repro.errors import InputError
 from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.settings import Reading, Settings
 from oracle_repro.methods.oracle.token_weights import carry_over, impact, to_weights
+from oracle_repro.models.inputs import by_sample
 from oracle_repro.models.text import Encoder, Tokens, tokenise
 
 Impact = Callable[[Encoder, Tokens, torch.device, Reading], Tensor]
@@ -100,11 +101,11 @@ def given_weights(job: Job, settings: Settings) -> Tensor:
         positions = job.sampling.get("prompt_embeds").shape[1]
     else:
         positions = job.text.positions + job.text.further_positions
-    prompts = count // job.keywords.get("num_images_per_prompt", 1)
-    if rows.shape[1] != positions or len(rows) not in (1, prompts, count):
+    order = by_sample(range(len(rows)), job.texts) if rows[1:].numel() else [0] * count
+    if rows.shape[1] != positions or not order:
         raise InputError(
-            f"token_weights must have the shape ({positions},) or ({prompts}, {positions}), not "
-            f"{tuple(rows.shape)}."
+            f"token_weights must have {positions} numbers, as one row or a row for each prompt, "
+            f"not the shape {tuple(rows.shape)}."
         )
     if not (settings.objective or settings.choices.joint_softmax) and any(
         row.any() and row.min() == row.max() for row in rows
@@ -113,7 +114,7 @@ def given_weights(job: Job, settings: Settings) -> Tensor:
             "Attention sums to 1, so equal token_weights leave nothing to raise; give 0 to the "
             "padding."
         )
-    return rows.repeat_interleave(count // len(rows), dim=0)
+    return rows[order]
 
 
 def weigh_tokens(job: Job, settings: Settings, impact: Impact = encoder_impact) -> Tensor:
