@@ -14,6 +14,7 @@ from PIL.Image import Image
 from oracle_repro.errors import InputError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic")
+KEPT_PIXELS = 2**27  # half a gigabyte
 BLANKED = "blanked"  # in an image's `info`, if a safety checker made it black
 BACKGROUND = "white"  # behind transparent pixels
 LONGEST_SIDE = 8192
@@ -98,12 +99,15 @@ def read_images(files: Sequence[Path]) -> Iterator[Image]:
     return (read_image(file, str(file)) for file in files)
 
 
-def check_images(files: Sequence[Path]) -> dict[Path, tuple[int, int]]:
-    """Decode every image, so that all the bad ones are named at once. Returns their sizes."""
-    sizes, faults = {}, []
+def check_images(files: Sequence[Path], kept: dict[Path, Image]) -> dict[Path, tuple[int, int]]:
+    """Decode every image, so that all the bad ones are named at once. Returns their sizes, and
+    leaves the first ones in `kept`, so that no metric need decode them again."""
+    sizes, faults, pixels = {}, [], 0
     for file in files:
         try:
-            sizes[file] = read_image(file, str(file)).size
+            sizes[file] = (image := read_image(file, str(file))).size
+            if (pixels := pixels + image.width * image.height) <= KEPT_PIXELS:
+                kept[file] = image
         except InputError as error:
             faults.append(str(error))
     if faults:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import Any
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]  # items, their number and a name
@@ -12,15 +13,13 @@ def silently(items: Iterable[Any], total: int, task: str) -> Iterable[Any]:
     return items
 
 
-def quiet_libraries() -> Callable[[], None]:
+def quiet_libraries(names: tuple[str, ...] = ("diffusers", "transformers")) -> Callable[[], None]:
     """Returns a function that undoes it."""
     logging.getLogger("torch.utils._pytree").setLevel("ERROR")  # torchao's import sets it off
 
-    import diffusers
-    import transformers
     from huggingface_hub import constants, utils
 
-    libraries: list[Any] = [diffusers.utils.logging, transformers.logging]
+    libraries: list[Any] = [import_module(f"{name}.utils.logging") for name in names]
     before = [(each.get_verbosity(), each.is_progress_bar_enabled()) for each in libraries]
     for library in libraries:
         library.set_verbosity_error()

@@ -20,6 +20,7 @@ from oracle_repro.reproduce import Display, run_table
 from tests.support.marks import wants_gpu
 
 CLAIMS = pytest.StashKey[list]()
+MEASURED = pytest.StashKey()
 PAGES = pytest.StashKey[dict]()
 
 
@@ -100,12 +101,13 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize(("table", "scale", *["claim"] * each), list(cases.values()))
 
 
-@pytest.fixture(scope="session")
-def measure(pytestconfig, tmp_path_factory):
+def measurer(pytestconfig):
+    """A function that measures a table the first time that it is asked to."""
     results, is_worker = {}, hasattr(pytestconfig, "workerinput")
     capture = pytestconfig.pluginmanager.getplugin("capturemanager")
     # The miniature checks the code, which results kept from earlier code would not do.
-    fresh = tmp_path_factory.getbasetemp().joinpath(".." if is_worker else "", "store").resolve()
+    base = pytestconfig._tmp_path_factory.getbasetemp()
+    fresh = base.joinpath(".." if is_worker else "", "store").resolve()
 
     def run(table, scale):
         options = options_for(pytestconfig, table, scale, fresh if scale == MINI else DEFAULT_STORE)
@@ -131,16 +133,38 @@ def measure(pytestconfig, tmp_path_factory):
 
     def measured(table, scale):
         if (key := (table.number, scale)) not in results:
-            results[key] = None
             try:
                 results[key] = run(table, scale)
-            except OracleError as error:
-                pytest.fail(str(error), pytrace=False)
-        if results[key] is None:
-            pytest.fail(f"Table {table.number} was not measured; see its first failure.", False)
+            except Exception as error:
+                results[key] = error
         return results[key]
 
     return measured
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session):
+    """pytest-xdist deals out tests, and a worker that got none of a table would leave its GPU idle.
+    So every worker helps with every table, before any test."""
+    measured = session.config.stash[MEASURED] = measurer(session.config)
+    if hasattr(session.config, "workerinput") and not session.config.option.collectonly:
+        for item in session.items:
+            given = getattr(getattr(item, "callspec", None), "params", {})
+            if "measure" in getattr(item, "fixturenames", ()):
+                measured(given["table"], given["scale"])
+    return (yield)
+
+
+@pytest.fixture(scope="session")
+def measure(pytestconfig):
+    def result_of(table, scale):
+        if isinstance(found := pytestconfig.stash[MEASURED](table, scale), OracleError):
+            pytest.fail(str(found), pytrace=False)
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    return result_of
 
 
 def pytest_sessionfinish(session):

@@ -75,7 +75,7 @@ def score(
         from oracle_repro.output import scores
 
         names = metric or default_metrics(mini, min(len(each.files) for each in pairings))
-        work = Work(progress_bar, say, quiet_libraries)
+        work = Work(progress_bar, say, lambda: quiet_libraries(("transformers",)))
         result = score_folders(pairings, names, reference, device, work)
         page = scores.images_page(result) if samples else scores.scores_page(result)
         records = scores.image_records(result) if samples else scores.score_records(result)

@@ -26,7 +26,7 @@ from oracle_repro.errors import (
     warn,
 )
 from oracle_repro.images import as_rgb, is_blanked
-from oracle_repro.metrics.pixels import centre_square, centre_square_pixels, normalise
+from oracle_repro.metrics.pixels import centre_square, centre_square_pixels, in_threads, normalise
 from oracle_repro.metrics.random_weights import weights_are_random
 from oracle_repro.plugins.blame import blaming
 from oracle_repro.plugins.ownership import is_built_in
@@ -108,6 +108,13 @@ class Metric(ABC):
     def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
         """One value, or one row, for each RGB image. A row that holds a score has it first."""
 
+    def features(self) -> "Metric | None":
+        """A metric of the set whose rows give this one's, by `from_features`."""
+        return None
+
+    def from_features(self, rows: Rows, prompts: Sequence[Prompt]) -> Rows:
+        raise NotImplementedError
+
     def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
         return float(rows[:, 0].mean())
 
@@ -178,11 +185,14 @@ class Metric(ABC):
                 if is_blanked(image):
                     raise BlankedError(f"The safety checker blanked the image of {prompt.text!r}.")
             rows = self.checked_batch(batch, prompts[done : done + len(batch)])
-            parts.append(rows.reshape(len(batch), -1).cpu().double().numpy())
+            # They stay on the device, so that the next batch is prepared while it works.
+            parts.append(rows.detach().reshape(len(batch), -1).clone())
             done += len(batch)
         if done != len(prompts):
             raise InputError(f"There are {done} images for {len(prompts)} prompts.")
-        if not np.isfinite(measured := np.concatenate(parts)).all():
+        if not np.isfinite(
+            measured := np.concatenate([x.cpu().double().numpy() for x in parts])
+        ).all():
             advice = "; use float32" if self.dtype.itemsize < 4 else ""
             raise InputError(f"{self.name} is not finite in {self.dtype}{advice}.")
         return measured
@@ -270,7 +280,12 @@ class Reward(Metric):
     def forward(self, inputs: Tensor, texts: list[str]) -> Tensor: ...
 
     def stack(self, images: Sequence[Image]) -> Tensor:
-        return torch.stack([self.preprocess(image) for image in images]).to(self.device, self.dtype)
+        inputs = (
+            in_threads(self.preprocess, images)
+            if is_built_in(type(self))
+            else map(self.preprocess, images)
+        )
+        return torch.stack([*inputs]).to(self.device, self.dtype)
 
     def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
         return self.forward(self.stack(images), [prompt.text for prompt in prompts])

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
@@ -56,6 +55,8 @@ def load_network(
     """`select` turns the file's contents into the state of the network that `build` makes."""
     if weights_are_random():
         return at_random(build)
+    from accelerate import init_empty_weights
+
     with loading(path := fetch(source)):
         with init_empty_weights(include_buffers=False):  # drawing a billion weights takes long
             network = build()

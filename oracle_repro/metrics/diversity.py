@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scipy.spatial.distance import pdist
+import scipy
 
 from oracle_repro.metrics.base import Metric, Rows
 from oracle_repro.metrics.dinov2 import Dinov2Features
@@ -19,7 +19,7 @@ class SeedDiversity(Metric):
     per_image, per_prompt = False, True
 
     def summarise(self, rows: Rows, prompts: Sequence[Prompt]) -> float:
-        return float(pdist(rows.astype(float), "cosine").mean())
+        return float(scipy.spatial.distance.pdist(rows.astype(float), "cosine").mean())
 
 
 class Dinov2Diversity(Dinov2Features, SeedDiversity):

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
 import PIL.Image
+import torch
 from PIL.Image import Image
 from torch import Tensor
 
@@ -13,7 +15,7 @@ from oracle_repro.downloads.fetch import sha256
 from oracle_repro.errors import InputError
 from oracle_repro.images import Detection
 from oracle_repro.metrics.accuracy import Accuracy
-from oracle_repro.metrics.base import Metric
+from oracle_repro.metrics.base import Metric, Rows
 from oracle_repro.metrics.checkpoints import load_pretrained, place
 from oracle_repro.metrics.clip import TransformersClip
 from oracle_repro.metrics.frechet import Frechet, Gaussian
@@ -95,6 +97,15 @@ class MiniClip(TransformersClip):
 
     def networks(self) -> list[str]:
         return [clip_checkpoint()]
+
+    def features(self) -> Metric:
+        return MiniVendi(self.device, self.dtype)
+
+    @torch.no_grad()
+    def from_features(self, rows: Rows, prompts: Sequence[Prompt]) -> Rows:
+        texts = list(dict.fromkeys(prompt.text for prompt in prompts))
+        embedded = dict(zip(texts, self.embed_texts(texts).cpu().double().numpy(), strict=True))
+        return np.vecdot(rows, np.array([embedded[prompt.text] for prompt in prompts]))[:, None]  # type: ignore[no-any-return]
 
     def preprocess(self, image: Image) -> Tensor:
         return 2 * centre_square(image, IMAGE_SIZE) - 1

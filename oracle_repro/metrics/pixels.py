@@ -1,6 +1,7 @@
 """From an image to a network's input."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -17,6 +18,14 @@ CLIP_SIDE = 224
 def to_tensor(image: Image) -> Tensor:
     """(3, height, width), from 0 to 1."""
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).float() / 255
+
+
+def in_threads(prepare: Callable[[Image], Tensor], images: Sequence[Image]) -> list[Tensor]:
+    """Pillow resizes without Python's lock. For small images, threads would cost more than that."""
+    if len(images) < 2 or images[0].width * images[0].height < 256**2:
+        return list(map(prepare, images))
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(prepare, images))
 
 
 def normalise(pixels: Tensor, statistics: Statistics = CLIP) -> Tensor:

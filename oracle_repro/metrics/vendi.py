@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from oracle_repro.metrics.base import Metric, Rows
 from oracle_repro.metrics.checkpoints import load_network, place
-from oracle_repro.metrics.pixels import centre_square
+from oracle_repro.metrics.pixels import centre_square, in_threads
 from oracle_repro.prompts.prompt import Prompt
 
 INCEPTION_SIDE = 299
@@ -57,6 +57,6 @@ class Vendi(Diversity):
 
     def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
         # vendi-score leaves out ImageNet's normalisation, so this does too.
-        inputs = [centre_square(image, INCEPTION_SIDE, Resampling.BILINEAR) for image in images]
+        inputs = in_threads(lambda x: centre_square(x, INCEPTION_SIDE, Resampling.BILINEAR), images)
         features: Tensor = self.network(torch.stack(inputs).to(self.device, self.dtype))
         return features

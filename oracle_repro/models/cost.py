@@ -13,10 +13,9 @@ from unittest.mock import patch
 import psutil
 import torch
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode
 
 from oracle_repro.models.base import Model
-from oracle_repro.models.operations import Operations
+from oracle_repro.models.operations import Operations, kernel_counter
 from oracle_repro.models.threads import is_thread
 from oracle_repro.precision import Rescaled
 
@@ -151,7 +150,7 @@ class Meter(Stopwatch):
         def call(module: Any, *args: Any, **kwargs: Any) -> Any:
             output = torch.nn.Module.__call__(module, *args, **kwargs)
             if is_thread(self.thread) and self.running:
-                with self.paused(), torch.no_grad(), FlopCounterMode(display=False) as counter:
+                with self.paused(), torch.no_grad(), kernel_counter() as counter:
                     module.forward(*args, **kwargs)
                 first = next(filter(torch.is_tensor, tree_leaves(output)), torch.zeros(0))
                 self.operations.add(first, counter.get_total_flops(), counter.get_total_flops())

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode
 
 Count = tuple[int, int]  # forward, and backward if a gradient arrives
 
@@ -58,6 +57,12 @@ RARE = {torch.einsum, torch.tensordot, torch.conv_transpose2d, torch.conv_transp
 OPERANDS = ("input", "mat1", "batch1", "mat2", "batch2", "other", "weight", "query", "key", "value")
 
 
+def kernel_counter() -> Any:
+    from torch.utils.flop_counter import FlopCounterMode  # which imports Triton, and takes long
+
+    return FlopCounterMode(display=False)
+
+
 class Operations(TorchFunctionMode):
     """Those of this thread, in any network. Activations that are recomputed for lack of memory
     are not counted again, so that a count does not depend on the machine."""
@@ -73,7 +78,7 @@ class Operations(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in RARE:
-            with FlopCounterMode(display=False) as counter:
+            with kernel_counter() as counter:
                 result = func(*args, **kwargs)
             wanted = sum(getattr(x, "requires_grad", False) for x in tree_leaves(args))
             self.add(result, forward := counter.get_total_flops(), wanted * forward)

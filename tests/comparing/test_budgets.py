@@ -112,7 +112,7 @@ def test_several_budgets_are_paired_by_budget_and_plotted(command, monkeypatch):
     assert not any(cost["label"].startswith("Best of") for cost in data["costs"])  # it has those
     assert Path(data["plot"]).read_bytes().startswith(b"\x89PNG")
 
-    monkeypatch.setattr("oracle_repro.engine.drawing.load_pipeline", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("oracle_repro.engine.crew.desk.load_pipeline", lambda *_, **__: 1 / 0)
     again = json.loads(command(*options).stdout)
     assert (again["made"], again["gains"]) == ({"images": 0, "scores": 0}, data["gains"])
     ahead = json.loads(command(*options, "--dry-run").stdout)

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from oracle_repro import OracleError, load_method, load_prompts
-from oracle_repro.engine import drawing
+from oracle_repro.engine.crew import desk
 from oracle_repro.engine.plan import seeds_for
 from oracle_repro.engine.store import Store, files, samples
 from oracle_repro.errors import StoreError
@@ -38,7 +38,7 @@ def test_a_rerun_makes_nothing_and_a_new_metric_only_scores(small, monkeypatch):
     first = small()
     assert made(first) == (8, 32)
     assert made(small(limit=5)) == (2, 8)
-    monkeypatch.setattr(drawing, "load_pipeline", lambda *_, **__: pytest.fail("it loaded"))
+    monkeypatch.setattr(desk, "load_pipeline", lambda *_, **__: pytest.fail("it loaded"))
     again = small()
     assert (made(again), again.cells, again.expenses) == ((0, 0), first.cells, first.expenses)
     monkeypatch.setattr(Saturation, "version", 2)

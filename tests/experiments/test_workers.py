@@ -1,18 +1,23 @@
 """Two workers on a CPU, under torchrun and under pytest-xdist; and pytest's own interface."""
 
+import errno
 import json
 import threading
 import time
 from functools import partial
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
+from filelock import FileLock
 
 from oracle_repro import InputError
-from oracle_repro.engine.store import Store
-from oracle_repro.engine.workers import share, worker_device
+from oracle_repro.engine.store import Store, samples
+from oracle_repro.engine.workers import is_first_worker, share, worker_device
+from oracle_repro.errors import StoreError
 from tests.support.commands import python, run
-from tests.support.results import image_files, numbers_in
+from tests.support.results import image_files, numbers, numbers_in
 
 TABLE = (
     "table 3 --mini --method=oracle --limit=6 --batch-size=1 --dtype=float64 --device=cpu --json"
@@ -42,16 +47,61 @@ def test_each_task_is_done_once_and_nobody_returns_early(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("variable", "prefix"), [("LOCAL_RANK", ""), ("PYTEST_XDIST_WORKER", "gw")]
+    ("variable", "prefix"),
+    [("LOCAL_RANK", ""), ("PYTEST_XDIST_WORKER", "gw"), ("SLURM_LOCALID", "")],
 )
 def test_each_worker_has_its_own_gpu(monkeypatch, variable, prefix):
     for name, value in [("is_available", True), ("device_count", 2), ("set_device", None)]:
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     monkeypatch.setenv(variable, f"{prefix}1")
     assert (worker_device(None), worker_device("cpu").type) == (torch.device("cuda:1"), "cpu")
     monkeypatch.setenv(variable, f"{prefix}2")
     with pytest.raises(InputError, match="more workers than GPUs here; start 2"):
         worker_device(None)
+
+
+def test_under_srun_a_task_takes_the_one_gpu_that_it_is_shown_and_the_first_speaks(monkeypatch):
+    for name, value in [("is_available", True), ("device_count", 1), ("set_device", None)]:
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    for name, value in {"LOCALID": "3", "PROCID": "7", "GPUS_PER_TASK": "1"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert is_first_worker()  # a batch script is no step
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
+    assert (worker_device(None), is_first_worker()) == (torch.device("cuda:0"), False)
+
+
+def test_a_stale_handle_ends_no_run_and_no_lock_file_is_deleted(small, tmp_path, monkeypatch):
+    def sometimes_stale(function, suffixes):
+        def stale(first, *arguments, **keywords):
+            path = Path(getattr(first, "lock_file", first))
+            if path.suffix in suffixes and path.exists() and path not in met:
+                met.add(path)
+                raise OSError(errno.ESTALE, "Stale file handle")
+            return function(first, *arguments, **keywords)
+
+        return stale
+
+    expected, met = numbers(small()), set()
+    locks = {*(tmp_path / "store" / "locks").iterdir()}
+    for path in image_files(tmp_path / "store")[::2]:
+        path.unlink()
+    monkeypatch.setattr(Path, "open", sometimes_stale(Path.open, [".log"]))
+    monkeypatch.setattr(FileLock, "acquire", sometimes_stale(FileLock.acquire, [""]))
+    monkeypatch.setattr(samples, "chunks", sometimes_stale(samples.chunks, [".png"]))
+    result = small()
+    assert (numbers(result), result.plan.store.damaged) == (expected, set())
+    assert {path.suffix for path in met} == {"", ".log", ".png"}
+    assert locks
+    assert locks <= {*(tmp_path / "store" / "locks").iterdir()}
+
+
+def test_a_lone_process_needs_no_locks(small, monkeypatch):
+    monkeypatch.setattr(FileLock, "acquire", Mock(side_effect=NotImplementedError))
+    assert small(limit=2).work.images == 4
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    with pytest.raises(StoreError, match="has no locks"):
+        small()
 
 
 def test_torchrun_prints_one_table_with_one_workers_numbers(tmp_path):
@@ -77,6 +127,15 @@ def test_pytest_with_two_workers_checks_each_claim_and_prints_once(tmp_path):
     code, output = reproduce(options)
     assert (code, output.count("Table 3: "), "6 passed" in output) == (0, 1, True), output
     assert len(image_files(tmp_path)) == 115
+
+
+def test_a_pytest_worker_without_a_test_still_draws(tmp_path):
+    options = (
+        f"-m mini --table 3 --method oracle -k test_table[ --device cpu -n 2 --store {tmp_path}"
+    )
+    _, output = reproduce(options.replace("test_table[", "table3-mini]"))
+    assert "1 passed" in output, output
+    assert len({path.name for path in tmp_path.glob("rows/*/scores/*.log")}) > 3  # a log for each
 
 
 def test_a_cut_down_run_passes_nothing():

@@ -1,5 +1,6 @@
 """From the options `cluster` and `workers` to a crew."""
 
+import gc
 import logging
 import os
 import warnings
@@ -57,7 +58,9 @@ def start_here(stack: ExitStack, count: int) -> Any:
         local_directory=stack.enter_context(TemporaryDirectory()),
         silence_logs=logging.CRITICAL,
     )
-    return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+    client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+    client.run(gc.set_threshold, *gc.get_threshold())  # the command's own, which imports quicker
+    return client
 
 
 def connect(stack: ExitStack, cluster: Any) -> Any:

@@ -3,24 +3,25 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL.Image import Image
 
 from oracle_repro.downloads.fetch import sha256
 from oracle_repro.engine.folders.cache import Cache
 from oracle_repro.engine.statistics import Scores, leave_out
-from oracle_repro.images import read_images
+from oracle_repro.images import read_image
 from oracle_repro.metrics.base import Metric, Rows
 from oracle_repro.metrics.frechet import Frechet, Gaussian
 from oracle_repro.progress import Progress
 from oracle_repro.prompts.pairing.rules import Pairing
 from oracle_repro.prompts.prompt import Prompt
 
-SAVED_TOGETHER = 64  # images, so that a call that is stopped loses little
+SAVED_TOGETHER = 256  # images, so that a call that is stopped loses little
 
 
 class Item(NamedTuple):
@@ -34,6 +35,7 @@ class Item(NamedTuple):
 class Measuring:
     metric: Metric
     pairings: list[Pairing]
+    decoded: dict[Path, Image]  # those images that all metrics share
 
     def item(self, folder: Path, file: Path, prompt: Prompt) -> Item:
         """Its key is of the file's bytes, whatever its name and date. Features are of no prompt."""
@@ -66,19 +68,35 @@ class Measuring:
         every = (item for items in (*self.items.values(), self.reference) for item in items)
         return list({item.key: item for item in every if item.key not in self.cache.rows}.values())
 
+    @cached_property
+    def features(self) -> "Measuring | None":
+        """Through the cache, so that other metrics of the same features get them for nothing."""
+        return replace(self, metric=metric) if (metric := self.metric.features()) else None
+
+    def measure(self, items: list[Item]) -> Rows:
+        prompts = [item.prompt for item in items]
+        if inner := self.features:
+            inner.add(own := [inner.item(*item[1:]) for item in items])
+            return self.metric.from_features(inner.rows(own), prompts)
+        images = (self.decoded.get(x.file) or read_image(x.file, str(x.file)) for x in items)
+        return self.metric.measure(images, prompts)
+
+    def add(self, items: list[Item]) -> None:
+        if not (items := [item for item in items if item.key not in self.cache.rows]):
+            return
+        by_folder: dict[Path, dict[str, Rows]] = defaultdict(dict)
+        for item, row in zip(items, self.measure(items), strict=True):
+            by_folder[item.folder][item.key] = row
+        for folder, own in by_folder.items():
+            self.cache.add(folder, own, self.metric.scale)
+
     def fill(self, progress: Progress) -> int:
         """Scores what the cache lacks, and returns how many images that was."""
         # A prompt's images come together, so that a batch has few texts to encode.
         lacking = sorted(self.lacking(), key=lambda item: item.prompt.text)
         parts = [lacking[n : n + SAVED_TOGETHER] for n in range(0, len(lacking), SAVED_TOGETHER)]
         for part in parts and progress(parts, len(parts), self.metric.label):
-            images = read_images([item.file for item in part])
-            rows = self.metric.measure(images, [item.prompt for item in part])
-            by_folder: dict[Path, dict[str, Rows]] = defaultdict(dict)
-            for item, row in zip(part, rows, strict=True):
-                by_folder[item.folder][item.key] = row
-            for folder, own in by_folder.items():
-                self.cache.add(folder, own, self.metric.scale)
+            self.add(part)
         return len(lacking)
 
     def rows(self, items: Iterable[Item]) -> Rows:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from PIL.Image import Image
+
 from oracle_repro.devices import free_memory
 from oracle_repro.engine.folders.cells import FolderCell, make_cells, sizes_match
 from oracle_repro.engine.folders.measuring import Measuring
@@ -42,7 +44,9 @@ def check_alike(pairings: list[Pairing]) -> None:
 def check_input(measurings: list[Measuring], work: Work) -> None:
     """Every fault is found before the first network loads, and the input's before a download."""
     lacking = [measuring.lacking() for measuring in measurings]
-    sizes = check_images(list(dict.fromkeys(item.file for items in lacking for item in items)))
+    sizes = check_images(
+        list(dict.fromkeys(item.file for items in lacking for item in items)), measurings[0].decoded
+    )
     for measuring, items in zip(measurings, lacking, strict=True):
         own = {sizes[item.file] for item in items}
         for pairing in measuring.pairings:
@@ -77,7 +81,10 @@ def score_folders(
     work: Work,
 ) -> Comparison:
     check_alike(pairings)
-    measurings = [Measuring(load_metric(n, device=device), pairings) for n in dict.fromkeys(names)]
+    decoded: dict[Path, Image] = {}
+    measurings = [
+        Measuring(load_metric(n, device=device), pairings, decoded) for n in dict.fromkeys(names)
+    ]
     if len({each.metric.name for each in measurings}) < len(measurings):
         raise InputError("Two metrics have the same name; give each its own.")
     distances = [each.metric for each in measurings if isinstance(each.metric, Frechet)]

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -44,7 +44,7 @@ def clean_loss(maps: Tensor) -> Tensor:
     loss = maps.new_zeros(())
     for subject in maps:
         values = subject.detach().cpu()
-        regions, _ = ndimage.label((values >= otsu(255 * values) / 255).numpy())
+        regions, _ = scipy.ndimage.label((values >= otsu(255 * values) / 255).numpy())
         inside = torch.from_numpy(regions == regions.flat[int(values.argmax())])
         if not inside.all() and values[~inside].max() > values[inside].min():
             loss = loss + subject[~inside.to(subject.device)].max()

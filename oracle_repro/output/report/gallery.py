@@ -81,7 +81,7 @@ def look_through(store: Store) -> Contents:
 def thumbnail(sample: Stored) -> str:
     is_small = max((image := sample.image()).size) <= THUMBNAIL
     image.thumbnail((THUMBNAIL, THUMBNAIL))
-    image.save(file := io.BytesIO(), "WEBP", lossless=is_small)
+    image.save(file := io.BytesIO(), "WEBP", lossless=is_small, method=0)
     return "data:image/webp;base64," + base64.b64encode(file.getvalue()).decode()
 
 
