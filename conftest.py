@@ -44,6 +44,7 @@ def pytest_addoption(parser):
     group.addoption("--device", help="default: one GPU for each worker, or else the CPU")
     group.addoption("--dtype", help="of the models; default: the table's")
     group.addoption("--record", action="store_true", help="store this run as the expected numbers")
+    group.addoption("--slow", action="store_true", help="also run the tests that take long")
     group.addoption("--full-size", action="store_true", help="run the full-size models (19 GB)")
 
 
@@ -54,6 +55,14 @@ def pytest_cmdline_main(config):
     is_whole = not (given.file_or_dir or given.keyword or given.usepdb or given.capture == "no")
     if is_whole and getattr(given, "numprocesses", 0) is None and not wants_gpu(config):
         given.numprocesses = 0 if hasattr(config, "workerinput") else min(4, os.cpu_count() or 1)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Whoever names a file, a keyword or a mark gets its slow tests too."""
+    given = config.option
+    if not (given.slow or given.file_or_dir or given.keyword or given.markexpr):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
+        items[:] = [x for x in items if not x.get_closest_marker("slow")]
 
 
 def pytest_configure(config):

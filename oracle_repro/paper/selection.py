@@ -168,6 +168,7 @@ def plan_table(
     sizes = {name: len(prompts) for name, prompts in sets.items()}
     experiment, store = protocol.experiment(cut, options.reading), Store(options.store)
     # The paper's times are those of single images, so a table that prints one keeps to that.
-    if scale == PAPER and not options.batch_size and SECONDS not in protocol.columns.values():
+    prints_time = any(column == SECONDS for *_, column in table.printed)
+    if scale == PAPER and not (options.batch_size or prints_time):
         experiment = experiment.model_copy(update={"fits_memory": True})
     return TablePlan(experiment, device, store, table, scale, options, protocol, sizes, hired=crew)

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import dask
 import psutil
 import pytest
 from distributed import Client, LocalCluster
@@ -32,7 +33,8 @@ ROWS = {"methods": ["oracle", "random-rotation", "best-of-n"], "dtype": "float64
 def worker(client, folder, code=ROOT):
     """In a folder of its own, as on another machine."""
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
-    command += f"--host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard --dashboard-address {HTTP}".split()
+    command += ["--host=127.0.0.1", "--nthreads=1", "--no-nanny", "--no-dashboard"]
+    command += [f"--dashboard-address={HTTP}"]
     variables = os.environ | {"PYTHONPATH": str(code), "OMP_NUM_THREADS": "1"}
     folder.mkdir()
     count = len(client.nthreads())
@@ -166,7 +168,11 @@ def test_a_scheduler_that_goes_away_ends_the_run_with_a_sentence(small):
     def close(line):
         client.cluster.close()
 
-    with scheduler() as client, pytest.raises(ClusterError, match="scheduler is gone"):
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+        scheduler() as client,
+        pytest.raises(ClusterError, match="scheduler is gone"),
+    ):
         small(cluster=client.scheduler.address, display=Display(say=close))
 
 

@@ -129,13 +129,23 @@ def test_pytest_with_two_workers_checks_each_claim_and_prints_once(tmp_path):
     assert len(image_files(tmp_path)) == 115
 
 
-def test_a_pytest_worker_without_a_test_still_draws(tmp_path):
-    options = (
-        f"-m mini --table 3 --method oracle -k test_table[ --device cpu -n 2 --store {tmp_path}"
-    )
-    _, output = reproduce(options.replace("test_table[", "table3-mini]"))
-    assert "1 passed" in output, output
-    assert len({path.name for path in tmp_path.glob("rows/*/scores/*.log")}) > 3  # a log for each
+SPY = """
+import os, pathlib
+from oracle_repro import InputError, reproduce
+
+def run_table(number, *_):
+    pathlib.Path(__file__).with_name(f"{os.environ['PYTEST_XDIST_WORKER']}-{number}.ran").touch()
+    raise InputError("That is all.")
+
+reproduce.run_table = run_table
+"""
+
+
+def test_a_pytest_worker_that_gets_no_test_of_a_table_still_helps_with_it(tmp_path):
+    (tmp_path / "spy.py").write_text(SPY)
+    _, output = reproduce("-p spy -m mini --table 3 -k table3-mini] -n 2", PYTHONPATH=tmp_path)
+    assert ("1 failed" in output, "That is all." in output) == (True, True), output
+    assert {path.stem for path in tmp_path.glob("*.ran")} == {"gw0-3", "gw1-3"}
 
 
 def test_a_cut_down_run_passes_nothing():

@@ -2,11 +2,13 @@
 
 import functools
 import io
+import marshal
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -56,6 +58,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             getattr(thing.__wrapped__, "__globals__", vars(sys))
         ):
             return cached_here, (thing.cache_parameters(), thing.__wrapped__)
+        if isinstance(thing, CodeType):  # cloudpickle drops its file's name, which an error needs
+            return marshal.loads, (marshal.dumps(thing),)
         return super().reducer_override(thing)
 
 
