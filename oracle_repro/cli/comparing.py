@@ -15,7 +15,7 @@ from oracle_repro.progress import quiet_libraries
 
 Limit = Annotated[int | None, Option(help="Only the first N prompts.")]
 Samples = Annotated[bool, Option("--samples", help="List each image's scores.")]
-BatchSize = Annotated[int | None, Option(help="Default: 1, or 23 for miniatures.")]
+BatchSize = Annotated[int | None, Option(help="Default: what fits a GPU, or 23 for miniatures.")]
 
 PLURALS = {"model": "models", "method": "methods", "metric": "metrics", "family": "families"}
 

@@ -5,7 +5,17 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from oracle_repro.cli.common import Column, Device, Dtype, Format, Json, Texts, plain_messages
+from oracle_repro.cli.common import (
+    Cluster,
+    Column,
+    Device,
+    Dtype,
+    Format,
+    Json,
+    Texts,
+    Workers,
+    plain_messages,
+)
 from oracle_repro.cli.comparing import BatchSize, Limit, Samples, options_of, run_or_rehearse
 from oracle_repro.cli.rehearsal import Check, DryRun, Fetch, RandomWeights, Size
 
@@ -34,6 +44,8 @@ def leaderboard(
     device: Device = None,
     dtype: Dtype = None,
     batch_size: BatchSize = None,
+    cluster: Cluster = None,
+    workers: Workers = None,
 ) -> None:
     """Every method's gain against its cost, with a plot. Run it again to resume."""
     given: dict[str, Any] = locals().copy()

@@ -72,6 +72,10 @@ def gauge(plan: Plan, arms: list[Arm], work: Work, wider: bool = False) -> list[
     return losses
 
 
+def lacking(arm: Arm, batch: list[Sample]) -> int:
+    return len(batch) - len(arm.stored(batch))
+
+
 def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
     """The model is loaded only if there is work for it."""
     first, attempts = arms[0], Attempts(plan, None, work.progress)
@@ -80,10 +84,9 @@ def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
         for arm in doubted and work.progress(doubted, len(doubted), f"Auditing {first.model}"):
             work.note(audit_samples(arm))
         in_turn = sorted(arms, key=lambda arm: bool(arm.recipe))  # each plug-in costs a reload
-        size = (
-            MOST_AT_ONCE if plan.experiment.fits_memory and plan.crew.device.type == "cuda" else 1
-        )
-        count, tasks = tasks_for(in_turn, lambda arm, x: len(x) - len(arm.stored(x)), size)
+        count, tasks = tasks_for(in_turn, lacking)
+        if tasks and plan.experiment.fits_memory and plan.crew.device.type == "cuda":
+            _, tasks = tasks_for(in_turn, lacking, MOST_AT_ONCE)
         work.images += count
         attempts.run(partial(draw_batch, False), tasks, f"Drawing with {first.model}")
         ungauged = gauge(plan, arms, work)
