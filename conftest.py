@@ -1,5 +1,6 @@
 """Options and plugins. pytest only takes them from the root, and only once."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,8 @@ pytest_plugins = ["pytester", "tests.theory.claims"]
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None)
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000)
 settings.load_profile("quick")
+
+gc.set_threshold(100_000)  # as the command does, to import torch quicker
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # workers that each take every core slow one another down
     os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -19,10 +19,11 @@ from oracle_repro.engine.crew.desk import Desk
 from oracle_repro.engine.crew.local import Crew
 from oracle_repro.engine.crew.starting import crew_for
 from oracle_repro.engine.errands import Drawn
+from oracle_repro.engine.scoring import SCORED_TOGETHER
 from oracle_repro.engine.store.files import Files
 from oracle_repro.engine.store.samples import Stored, write_sample
 
-RUNS, TASKS, SCORED_TOGETHER = 5, 16, 8
+RUNS, TASKS = 5, 16
 
 
 @cache
@@ -73,4 +74,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    from benchmarks import cluster  # under the name by which a worker finds these functions
+
+    cluster.main()

@@ -56,6 +56,10 @@ class ClusterError(OracleError, OSError):
     """A Dask cluster cannot be reached, or has no worker that can do the work."""
 
 
+class WorkerDiedError(OracleError, RuntimeError):
+    """A batch ended every worker that tried it."""
+
+
 class MissingExtraError(OracleError, ImportError):
     """A package of the `metrics` or the `cluster` extra is not installed."""
 

@@ -56,6 +56,7 @@ def test_each_ablation_gives_a_different_trace_and_overwrites_nothing(tmp_path):
         ("best-of-n", "mini-turbo", "--set=scorer=judge", "decoder"),
     ],
 )
+@pytest.mark.slow
 def test_each_baseline_draws_offline_and_reports_its_cost(
     tmp_path, method, model, options, expected
 ):
@@ -107,7 +108,7 @@ def test_a_copy_of_the_miniature_is_labelled_too(tmp_path):
         ("generate ring --model sdxl --set cfg_aware=no", "true or false"),
         ("generate ring --model sdxl --set steps", "NAME=VALUE"),
         ("generate ring --method reno", "draws in one step"),
-        ("generate ring --model sd1.5", "not a folder, a hub id"),
+        ("generate ring --model sd0.5", "not a folder, a hub id"),
         ("generate ring --height 60", "multiple of 8"),
         ("generate ring --out taken", "Cannot write in taken"),
         ("train --steps 0", "steps must be"),

@@ -148,7 +148,7 @@ def test_a_second_call_loads_no_network(reference):
     shapes("a", texts)
     shapes("b", texts, texts[::-1])
     first = json.loads(run("score", "a", "b", "--mini", "--json", *reference).stdout)
-    assert first["made"]["scores"] == 4 * 12  # Vendi and the distance share their features
+    assert first["made"]["scores"] == 3 * 12  # the small CLIP has made the features of two others
     paths = [Path(name).absolute() for name in "ab"]
     given = [f"--reference={paths[1]}"] * len(reference)
     again = python(

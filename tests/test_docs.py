@@ -20,6 +20,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_a_python_example_runs(name, scorers, tmp_path, monkeypatch):
     """A real model's name finds a narrow copy of it, as the real scorers do."""
     for model in ("sdxl", "sd3.5-medium"):

@@ -178,6 +178,7 @@ def test_bad_settings(mini, keywords, message):
         load_method("oracle-adaptive", **{"adaptive": False} | keywords)
 
 
+@pytest.mark.slow
 def test_the_comparison_counts_what_the_methods_do(minis, tmp_path, capsys):
     main(["mini-turbo"], True, 1, 3, tmp_path, tmp_path / "store", "cpu")
     lines = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]

@@ -106,6 +106,7 @@ def test_given_latents_are_the_start_and_are_not_altered(narrow):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_the_result_goes_straight_into_the_pipeline(narrow, name, device, dtype):
     keywords = {"seed": 0, "steps": 1, "eta": 0.05, "num_inference_steps": 2, **SMALL}
     keywords |= {"negative_prompt": ["the dog"]}

@@ -18,7 +18,7 @@ from oracle_repro.engine.reasons import SETUP_ERRORS
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.work import Work
 from oracle_repro.engine.workers import share
-from oracle_repro.errors import ReadOnlyStoreError, UnsupportedPipelineError
+from oracle_repro.errors import ReadOnlyStoreError, UnsupportedPipelineError, WorkerDiedError
 from oracle_repro.fingerprint import fingerprint
 from oracle_repro.methods.base import Method
 from oracle_repro.methods.sphere import turns
@@ -71,8 +71,11 @@ class Pilot:
     def measure(self, arm: Arm, samples: list[Sample]) -> Tried | None:
         size = arm.plan.experiment.batch_size
         batches = (samples[start : start + size] for start in range(0, len(samples), size))
-        each = (arm.plan.crew.call(try_out, arm.order, batch) for batch in batches)
-        if not (found := [tried for some in each for tried in some]):
+        found = []
+        for batch in batches:
+            with suppress(WorkerDiedError):  # the run itself will meet this again, and report it
+                found += arm.plan.crew.call(try_out, arm.order, batch)
+        if not found:
             return None
         angle = fmean([x.angle for x in found if x.angle < NEW_NOISE] or [0])
         return replace(found[0], runs=fmean(x.runs for x in found), angle=angle)

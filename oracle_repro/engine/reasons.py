@@ -9,12 +9,14 @@ from oracle_repro.errors import (
     PluginError,
     StoreError,
     UnsupportedPipelineError,
+    WorkerDiedError,
 )
 from oracle_repro.plugins.blame import in_brief
 
 # These are faults of the set-up, which the next sample would meet as well.
 SETUP_ERRORS = (StoreError, ModelUnavailableError, MissingExtraError, ClusterError)
-LASTING_ERRORS = (PluginError, UnsupportedPipelineError, BlankedError)  # no precision mends these
+# No precision mends these.
+LASTING_ERRORS = (PluginError, UnsupportedPipelineError, BlankedError, WorkerDiedError)
 
 
 def reason_for(error: Exception) -> str:

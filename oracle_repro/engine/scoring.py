@@ -15,7 +15,7 @@ from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.work import Work
 from oracle_repro.metrics.base import Rows
 
-SCORED_TOGETHER = 64  # images, so that a GPU is kept busy and a log is synced less often
+SCORED_TOGETHER = 8  # images: enough to keep a GPU busy, and few enough to send at once
 
 
 def by_metric(scorer: Scorer, arm: Arm, samples: list[Stored]) -> tuple[Rows, Record]:

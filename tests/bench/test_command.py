@@ -50,6 +50,7 @@ def test_the_prompt_has_twenty_tokens(narrow, mini):
 
 
 @pytest.mark.parametrize("name", ["sdxl-turbo", "sd3.5-medium"])
+@pytest.mark.slow
 def test_a_folder_of_configurations_is_enough(narrow, name, tmp_path):
     save_configuration(narrow(name), tmp_path)
     result = bench("--model", tmp_path, "--random-weights", "--size=64", "--json")
@@ -89,6 +90,7 @@ def test_the_table_names_its_case_and_compares_precisions():
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1.01), ("bfloat16", 1.15)])
+@pytest.mark.slow
 def test_a_wrong_saving_fails_the_command(monkeypatch, dtype, error):
     assert bench("--model=mini-sd3", "--dtype", dtype).exit_code == 0
     right = maps.guided_factors

@@ -36,6 +36,7 @@ def dry_run(name, folder, **options):
     return Benchmark(Options(model=str(folder), dry_run=True, **options)).run()
 
 
+@pytest.mark.slow
 def test_sdxl_at_1024_takes_a_third_of_the_operations_and_of_the_activations(tmp_path):
     report = dry_run("sdxl", tmp_path)
     assert (report["size"], report["dtype"], report["guidance_scale"]) == (1024, "float16", 7.5)
@@ -47,6 +48,7 @@ def test_sdxl_at_1024_takes_a_third_of_the_operations_and_of_the_activations(tmp
 @pytest.mark.parametrize(
     ("reading", "offload"), [("paper", False), ("released", False), ("released", True)]
 )
+@pytest.mark.slow
 def test_sd3_at_1024_fits_24_gb_where_the_plain_version_does_not(tmp_path, reading, offload):
     report = dry_run("sd3.5-medium", tmp_path, reading=reading, offload=offload, memory=24)
     assert (report["size"], report["guidance_scale"]) == (1024, 4.5)

@@ -31,6 +31,7 @@ def test_the_guide_shows_the_whole_of_its_file_and_every_file_is_run():
 
 
 @pytest.mark.parametrize("line", dict.fromkeys(COMMANDS))
+@pytest.mark.slow
 def test_a_command_runs(line, folder, monkeypatch):
     monkeypatch.chdir(folder)
     words = shlex.split(line.replace("steps 20", "steps 2").partition(" > ")[0])

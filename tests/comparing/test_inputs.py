@@ -31,6 +31,7 @@ def test_a_name_a_folder_a_pipeline_and_a_function_give_the_same_images(quick):
     assert (scores, len(scores[0]), result.data["note"]) == ([scores[0]] * 4, 4, MINIATURE_NOTE)
 
 
+@pytest.mark.slow
 def test_a_hub_id_is_pinned_to_its_revision(tmp_path):
     command = (
         "-m oracle_repro compare --model=some/turbo --method=gaussian --limit=2 --samples --json"
@@ -74,6 +75,7 @@ def test_offloaded_weights_and_a_schedulers_shift_count_too():
     assert len(set(map(identity, changes))) == 3
 
 
+@pytest.mark.slow
 def test_a_folder_of_a_true_architecture_is_checked_and_then_run(tmp_path):
     build("sd3.5-medium", sample_size=8).save_pretrained("sd3")
     Path("p.txt").write_text("a cat\na dog\n")

@@ -288,6 +288,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("is_lent", [False, True])
+@pytest.mark.slow
 def test_a_faulty_method_is_named_and_the_other_rows_are_as_without_it(quick, is_lent):
     pipe = load_pipeline("mini-turbo", device="cpu", checkpointing=True)
     asked, before = (

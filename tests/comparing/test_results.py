@@ -175,6 +175,7 @@ def test_the_frontier_has_the_points_that_nothing_beats():
     assert frontier(points) == [True, False, False, True, False, True, True]
 
 
+@pytest.mark.slow
 def test_two_workers_share_a_plug_ins_row(tmp_path):
     (tmp_path / "mine.py").write_text(
         "def flip(job):\n"

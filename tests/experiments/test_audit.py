@@ -42,6 +42,7 @@ def scale_steps(monkeypatch, factor):
     monkeypatch.setitem(sphere.UPDATES, "geodesic", step)
 
 
+@pytest.mark.slow
 def test_edits_of_a_copy_of_the_source(tmp_path):
     def table():
         options = "table 3 --mini --method=oracle --limit=5 --json --device=cpu"
@@ -75,6 +76,7 @@ def test_edits_of_a_copy_of_the_source(tmp_path):
 
 
 @pytest.mark.parametrize(("number", "dtype"), [(3, "float32"), (2, "float32"), (2, "bfloat16")])
+@pytest.mark.slow
 def test_a_harmless_change_costs_a_few_samples_of_each_row_and_only_once(
     small, edit, number, dtype
 ):
@@ -91,6 +93,7 @@ def test_a_harmless_change_costs_a_few_samples_of_each_row_and_only_once(
 
 
 @pytest.mark.parametrize(("dtype", "factor"), [("float32", 1.02), ("float32", 0), ("float16", 1.5)])
+@pytest.mark.slow
 def test_another_step_redoes_its_row_alone_and_deletes_nothing(
     small, edit, monkeypatch, tmp_path, dtype, factor
 ):
@@ -118,6 +121,7 @@ def test_a_changed_sampler_redoes_every_row(small, edit, monkeypatch):
     assert refused(small()) == {("gaussian", None), ("oracle", None)}
 
 
+@pytest.mark.slow
 def test_a_changed_scorer_or_gauge_redoes_only_its_scores_and_in_every_row(
     small, edit, monkeypatch
 ):

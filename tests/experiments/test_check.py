@@ -45,6 +45,7 @@ def statuses(result):
     return {part["name"]: part["status"] for part in json.loads(result.stdout)["parts"]}
 
 
+@pytest.mark.slow
 def test_each_model_method_and_scorer_has_its_line_and_nothing_is_stored(rehearse, tmp_path):
     result = rehearse(2, "--check", "--json")
     assert result.exit_code == 0, result.output
@@ -97,6 +98,7 @@ def test_a_model_that_would_not_fit_is_refused_before_it_is_loaded(rehearse, mon
     assert "- model sdxl: The weights take" in rehearse(4, "--check").stderr
 
 
+@pytest.mark.slow
 def test_one_bad_prompt_does_not_fail_the_check_and_a_warm_run_tries_nothing(rehearse, monkeypatch):
     def broken(self, job):
         return 1 / 0 if job.texts == ["A cat."] else original(self, job)
@@ -165,6 +167,7 @@ def test_the_forecast_scales_the_passes_to_the_budget_and_the_rest_to_the_pixels
 
 
 @pytest.mark.parametrize("number", [3, 4, 5, 7])  # these have every scorer, and NPNet
+@pytest.mark.slow
 def test_random_weights_need_no_checkpoint_and_leave_nothing(
     rehearse, without, monkeypatch, tmp_path, number
 ):

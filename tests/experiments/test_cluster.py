@@ -13,13 +13,15 @@ from urllib.request import ProxyHandler, build_opener
 import dask
 import psutil
 import pytest
+import torch
 from distributed import Client, LocalCluster
 
 from oracle_repro import ClusterError, FailureWarning, InputError, compare
+from oracle_repro.engine.crew.serving import Post
 from oracle_repro.engine.crew.starting import crew_for
-from oracle_repro.engine.store import shelf
+from oracle_repro.engine.store import Store, shelf
 from oracle_repro.reproduce import Display
-from tests.support.commands import ROOT, run
+from tests.support.commands import ROOT, python, run
 from tests.support.pipelines import build
 from tests.support.results import made, numbers
 
@@ -192,6 +194,42 @@ def test_local_workers_listen_on_loopback_with_tls_and_serve_no_page(small, tmp_
             build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/status")
     assert listening() == before
     assert values(small(workers=1, **ROWS)) == approximately(small(store=tmp_path / "one", **ROWS))
+
+
+SCRIPT = """
+import json, os, sys, warnings
+from oracle_repro import compare
+
+def die(job):
+    return os._exit(1) if job.texts == ["a cross"] else -job.initial
+
+prompts = ["a ring", "a circle", "a square", "a triangle", "a cross", "two rings", "two circles"]
+result = compare(
+    models="mini-turbo", methods=die, prompts=prompts, metrics="judge", controls=False,
+    workers=1, batch_size=1, store=sys.argv[1],
+)
+print(json.dumps([[x["prompt"], x["reason"]] for x in result.lost]))
+"""
+
+
+def test_a_sample_that_kills_its_worker_costs_no_other_and_a_script_needs_no_guard(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = python(tmp_path / "script.py", tmp_path / "store")
+    reason = "Each worker that tried it died, perhaps of lack of memory."
+    assert json.loads(done.stdout or "0") == [["a cross", reason]], done.stderr
+    dtypes = [x.record["provenance"]["dtype"] for x in Store(tmp_path / "store").everything()]
+    assert (dtypes, "is gone" in done.stderr) == (["float32"] * 13, True)
+
+
+def test_a_worker_may_be_given_its_gpu_without_a_number(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    assert Post().desk_for("stage", None).device == torch.device("cuda")
+
+
+def test_workers_without_a_gpu_are_refused_a_full_size_model(client, tmp_path):
+    options = ["--prompts=shapes", "--metric=hpsv2", f"--store={tmp_path}", "--limit=1"]
+    done = run("table", 3, *options, f"--cluster={client.scheduler.address}")
+    assert "The first worker has no GPU" in done.stderr
 
 
 def test_bad_options(small, mini, tmp_path):

@@ -118,6 +118,7 @@ def test_rounds_on_a_miniature(small, monkeypatch):
 
 
 @pytest.mark.parametrize(("number", "metric"), [(5, "mini-frechet"), (3, "mini-clip")])
+@pytest.mark.slow
 def test_a_miniature_without_an_accuracy_has_nothing_to_decide(small, number, metric):
     result = small(number, decide=True, metrics=[metric], models=["mini-sd3"] * (number == 5))
     assert result.stops == {}

@@ -68,6 +68,7 @@ def text_of(result):
 
 
 @pytest.mark.parametrize("fault", [break_noise, break_image, break_score])
+@pytest.mark.slow
 def test_a_sample_is_retried_alone_in_a_wider_precision(small, monkeypatch, fault):
     fault(monkeypatch, [torch.float32])
     result = small()
@@ -114,6 +115,7 @@ def test_a_score_that_still_fails_costs_only_its_own_column(small, monkeypatch):
     assert not np.isnan([value for value, _ in numbers(result).values()]).any()
 
 
+@pytest.mark.slow
 def test_lost_samples_take_away_only_the_verdicts_that_they_could_change(small, monkeypatch):
     break_noise(monkeypatch, [torch.float32, torch.float64], TEXTS[:8])
     result = small(limit=None, batch_size=None)

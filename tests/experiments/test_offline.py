@@ -31,6 +31,7 @@ app()
 """
 
 
+@pytest.mark.slow
 def test_a_fetch_shows_progress_and_then_a_run_opens_no_connection(world, tmp_path):
     files, home = tmp_path / "files", tmp_path / "home"
     files.mkdir()

@@ -113,6 +113,7 @@ def test_a_table_leads_with_its_answer_and_shows_only_what_was_asked_for():
     assert not re.search("ReNO|reno|Small CLIP|not run|reproduced", every)
 
 
+@pytest.mark.slow
 def test_initnos_successes_are_counted():
     options = "2 --mini --model=mini-sd3 --method=initno --metric=saturation --limit=8"
     each = [
@@ -125,6 +126,7 @@ def test_initnos_successes_are_counted():
     )
 
 
+@pytest.mark.slow
 def test_a_samples_command_draws_it_again_exactly():
     options = "3 --mini --limit=1 --seeds=2 --batch-size=1 --reading=released --samples --json"
     samples = json.loads(table(options).stdout)["samples"][1::2]

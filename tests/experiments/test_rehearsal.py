@@ -17,6 +17,7 @@ from figures.study import Study
 
 
 @pytest.mark.parametrize("number", range(1, 9))
+@pytest.mark.slow
 def test_every_claim_of_the_paper_gets_a_number(rehearse, world, number):
     # Vendi and FID need two images, and GenEval a prompt without a colour and one with.
     size = ["--limit=2", "--seeds=1"] if number in (3, 4, 5) else ["--limit=1"]
@@ -40,6 +41,7 @@ def test_every_claim_of_the_paper_gets_a_number(rehearse, world, number):
         assert all(words in text for words in ("in the paper", "28.01", "inconclusive"))
 
 
+@pytest.mark.slow
 def test_every_figure_is_drawn_from_a_real_models_definition(
     rehearse, world, tmp_path, monkeypatch
 ):

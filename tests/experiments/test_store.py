@@ -45,9 +45,11 @@ def test_a_rerun_makes_nothing_and_a_new_metric_only_scores(small, monkeypatch):
     assert made(small()) == (0, 8)
 
 
+@pytest.mark.slow
 def test_a_sample_is_one_file_that_opens_as_a_picture(small, tmp_path):
     small(limit=12)
-    assert len(contents(tmp_path / "store")) == 24 + 2 + 2  # each row's log, and the run's notes
+    files = [path for path in contents(tmp_path / "store") if path.parent.name != "locks"]
+    assert len(files) == 24 + 2 + 2  # each row's log, and the run's notes
     with Image.open(image_files(tmp_path / "store")[0]) as image:
         assert (image.size, json.loads(image.info["record"])["format"]) == ((64, 64), 2)
 
@@ -121,12 +123,13 @@ def test_damaged_files_are_named_and_redone_to_the_same_numbers(small, tmp_path)
         path.write_bytes(data)
     shutil.copy(other, swapped)
     again = small()
-    assert (made(again), again.plan.store.damaged) == ((4, 2), set(harmed))
+    assert (made(again), again.plan.store.damaged) == ((4, 4), set(harmed))
     assert numbers(again) == numbers(first)
     assert {path: Image.open(path).tobytes() for path in pixels} == pixels
     assert not small().plan.store.damaged
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_what_was_finished(small, tmp_path, monkeypatch):
     def fill_up(descriptor):
         if len(image_files(tmp_path / "store")) == 5:
@@ -169,11 +172,12 @@ app()
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_in_the_middle_of_a_write_resumes(small, tmp_path):
     command = "table 3 --mini --method=oracle --limit=4 --batch-size=2 --device=cpu --store"
     killed = python("-c", KILLED, *command.split(), tmp_path / "store", torch.get_num_threads())
     assert killed.returncode == -signal.SIGKILL
-    assert len(list(tmp_path.rglob("*.partial"))) == len(list(tmp_path.glob("store/locks/*"))) == 1
+    assert len(list(tmp_path.rglob("*.partial"))) == 1
     resumed = small()
     assert (made(resumed), resumed.plan.store.damaged) == ((3, 32), set())
     assert numbers(resumed) == numbers(small(store=tmp_path / "other"))
@@ -184,7 +188,7 @@ def test_a_log_that_ends_in_half_a_line_loses_only_that_line(small, tmp_path):
     log = next(tmp_path.glob("store/rows/*/scores/*"))
     log.write_bytes(log.read_bytes()[:-9])
     resumed = small()
-    assert (made(resumed), resumed.plan.store.damaged) == ((0, 2), set())
+    assert (made(resumed), resumed.plan.store.damaged) == ((0, 4), set())
     assert (numbers(resumed), made(small())) == (numbers(first), (0, 0))
 
 

@@ -223,6 +223,7 @@ def test_a_blind_detector_reaches_the_table_and_decides_nothing():
     assert "Gaussian on sdxl: it saw nothing." in result_page(result)
 
 
+@pytest.mark.slow
 def test_pytest_fails_where_it_decided_nothing(tmp_path):
     options = ["-m", "mini", "--table=3", "--method=gaussian", "--limit=2", f"--store={tmp_path}"]
     done = python("-m", "pytest", "reproductions", *options, "-k", "test_claim")
@@ -246,6 +247,7 @@ OBJECTIVE = Place("level", "mini-turbo", "shapes", "oracle", "objective_gain")
 
 
 @pytest.mark.parametrize("sign", [0, -1], ids=["identity", "flipped"])
+@pytest.mark.slow
 def test_a_wrong_oracle_fails_the_table(small, monkeypatch, sign):
     monkeypatch.setitem(
         sphere.UPDATES, "geodesic", lambda z, g, eta: sphere.geodesic_step(z, sign * g, eta)

@@ -104,6 +104,7 @@ def test_a_lone_process_needs_no_locks(small, monkeypatch):
         small()
 
 
+@pytest.mark.slow
 def test_torchrun_prints_one_table_with_one_workers_numbers(tmp_path):
     launch = (
         "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --local-addr=127.0.0.1"
@@ -122,6 +123,7 @@ def reproduce(options, **variables):
     return result.returncode, result.stdout + result.stderr
 
 
+@pytest.mark.slow
 def test_pytest_with_two_workers_checks_each_claim_and_prints_once(tmp_path):
     options = f"-m mini --table 3 --method gaussian --device cpu -n 2 --store {tmp_path}"
     code, output = reproduce(options)
@@ -141,6 +143,7 @@ reproduce.run_table = run_table
 """
 
 
+@pytest.mark.slow
 def test_a_pytest_worker_that_gets_no_test_of_a_table_still_helps_with_it(tmp_path):
     (tmp_path / "spy.py").write_text(SPY)
     _, output = reproduce("-p spy -m mini --table 3 -k table3-mini] -n 2", PYTHONPATH=tmp_path)
@@ -148,6 +151,7 @@ def test_a_pytest_worker_that_gets_no_test_of_a_table_still_helps_with_it(tmp_pa
     assert {path.stem for path in tmp_path.glob("*.ran")} == {"gw0-3", "gw1-3"}
 
 
+@pytest.mark.slow
 def test_a_cut_down_run_passes_nothing():
     code, output = reproduce("-m mini --table 3 --method gaussian --limit 3")
     assert (code, "5 xfailed" in output, "passed" in output) == (1, True, False), output
@@ -156,6 +160,7 @@ def test_a_cut_down_run_passes_nothing():
 
 
 @pytest.mark.skipif(torch.backends.mps.is_available(), reason="this GPU cannot be hidden")
+@pytest.mark.slow
 def test_asking_for_a_gpu_that_is_not_there_fails():
     code, output = reproduce("-m gpu --table 2", CUDA_VISIBLE_DEVICES="")
     assert (code, "no GPU" in output, "-m mini" in output) == (4, True, True)

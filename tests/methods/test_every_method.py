@@ -44,6 +44,7 @@ SIZE = {"height": 64, "width": 64}
 
 
 @pytest.mark.parametrize(("method", "model"), SERVED)
+@pytest.mark.slow
 def test_a_seed_gives_the_same_alone_and_in_a_batch(minis, method, model):
     pipe = minis(MINIS[model], "float64")  # float32's rounding grows from step to step
     batch = prepare_noise(pipe, TEXTS, method, seed=[5, 6, 7], **BRIEF[method])
@@ -61,6 +62,7 @@ def run_narrow(pipe, method, narrow_npnet, **keywords):
 
 
 @pytest.mark.parametrize(("method", "model"), SERVED)
+@pytest.mark.slow
 def test_it_runs_on_the_true_structure_and_leaves_it_as_it_was(
     narrow, scorers, narrow_npnet, method, model
 ):
@@ -85,6 +87,7 @@ def test_it_runs_on_the_true_structure_and_leaves_it_as_it_was(
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("method", [name for name in BRIEF if not name.startswith("oracle-")])
+@pytest.mark.slow
 def test_half_precision(scorers, narrow_npnet, method, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs CUDA")

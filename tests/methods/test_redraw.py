@@ -120,6 +120,7 @@ class SlowReader(MiniClip):
         ("mini-sd3", 12, {"budget": 2}),
     ],
 )
+@pytest.mark.slow
 def test_one_prompt_stays_within_the_budget_with_every_network_charged(
     minis, model, steps, settings
 ):

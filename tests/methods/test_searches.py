@@ -29,6 +29,7 @@ def alone(pipe, sample, number, steps, look):
 
 @pytest.mark.parametrize("method", SEARCHES)
 @pytest.mark.parametrize("model", ["mini-turbo", "mini-sd3"])  # Turbo's sampler adds noise
+@pytest.mark.slow
 def test_the_pipeline_redraws_the_image_from_the_noise(minis, model, method):
     asked = {"num_inference_steps": 4, "guidance_scale": 2, "negative_prompt": "a cross"}
     noise = prepare_noise(pipe := minis(model), TEXTS, method, seed=SEEDS, **asked)

@@ -84,6 +84,7 @@ def test_the_update_is_annealed_sgd_with_momentum(mini, monkeypatch):
         ("stable-noise-selection", {"candidates": 4}),
     ],
 )
+@pytest.mark.slow
 def test_stability_rises_on_a_trained_model(minis, model, method, budget):
     pipe, trip = minis(model), {"round_trip_steps": 4}
     noise = prepare_noise(pipe, TEXTS, method, seed=0, **trip, **budget)

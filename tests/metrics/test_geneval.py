@@ -86,6 +86,7 @@ def test_mask2former_and_clip_feed_the_rules(scorers):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_a_real_detector_on_real_photographs():
     cup, spoon, person = ({"class": name} for name in ("cup", "spoon", "person"))
     cases = [

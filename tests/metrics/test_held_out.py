@@ -47,6 +47,7 @@ def siglip():
 
 @pytest.mark.hub
 @torch.no_grad()
+@pytest.mark.slow
 def test_siglip_gives_transformers_logits(siglip):
     texts = [*TEXTS[:3], "A 1/2 <b> T-shirt"]
     model = transformers.AutoModel.from_pretrained(folder := published("siglip"))
@@ -86,6 +87,7 @@ def test_siglips_reward_is_its_score_with_a_gradient(siglip):
         ("reno", {"iterations": 3, "rewards": {"siglip": 1}}),
     ],
 )
+@pytest.mark.slow
 def test_siglip_serves_as_a_verifier(siglip, minis, method, settings):
     pipe, prompt = minis("mini-turbo"), "a red circle and a blue square"
     noise = prepare_noise(pipe, prompt, method=method, seed=0, **settings)
@@ -198,6 +200,7 @@ def test_the_random_networks_have_the_published_files_sizes(source, model, size)
 
 
 @pytest.mark.parametrize("name", ["siglip", "vendi-dinov2-small"])
+@pytest.mark.slow
 def test_they_run_without_any_file(name, monkeypatch):
     monkeypatch.delattr("oracle_repro.metrics.checkpoints.fetch_folder")
     with random_weights(torch.device("cpu")):

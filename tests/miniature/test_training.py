@@ -48,6 +48,7 @@ def test_muon_evens_out_the_singular_values(shape):
     assert 0.6 < values.min() < values.max() < 1.25
 
 
+@pytest.mark.slow
 def test_the_command_is_seeded_and_writes_what_is_shipped(tmp_path):
     def files(folder):
         return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

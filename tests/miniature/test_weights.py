@@ -90,6 +90,7 @@ def test_it_draws_what_the_words_say(mini):
 
 
 @pytest.mark.parametrize(("model", "count"), [("mini-turbo", 110), ("mini-sd3", 30)])
+@pytest.mark.slow
 def test_the_other_two_score_at_least_40(minis, model, count):
     pipe, prompts = minis(model), load_prompts("shapes-tuning")[:count]
     images = (job := make_job(pipe, prompts, range(count))).images(job.initial)

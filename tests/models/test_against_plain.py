@@ -65,6 +65,7 @@ def test_each_model_in_each_reading(narrow, name, reading):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_sampling_keywords_and_ablations(narrow, name, case):
     check(narrow(name, torch.float64), name, **case)
 

@@ -74,12 +74,14 @@ def test_oracle_is_the_plain_version_on_the_pipelines_own_first_step(narrow, nam
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_guidance_in_a_batch_of_unequal_prompts(narrow, name, scale, keywords):
     check_oracle(narrow(name, torch.float64), [PROMPT, "a dog"], scale, **keywords, **short(name))
     check_sampler(narrow(name), [PROMPT, "a dog"], **keywords, **short(name))
 
 
 @pytest.mark.parametrize("name", FURTHER)
+@pytest.mark.slow
 def test_the_stepwise_sampler_ends_in_the_image_of_the_pipelines_own_seed(narrow, name):
     pipe, keywords = narrow(name), SMALL | short(name) | {"num_inference_steps": 5}
     drawn = check_sampler(pipe, PROMPT, **keywords)
@@ -147,6 +149,7 @@ def test_t5_weighs_a_long_prompt_in_parts_and_warns_only_past_its_own_limit(narr
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.slow
 def test_recomputing_and_offloading_change_nothing(name, monkeypatch):
     pipe, keywords = build(name), {"seed": 0, "steps": 1, **SMALL, **short(name)}
     expected, found = oracle_noise(pipe, PROMPT, **keywords), []
@@ -163,6 +166,7 @@ def test_recomputing_and_offloading_change_nothing(name, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "dtype"), list(zip(ONE_OF_EACH, ["float16", "bfloat16", "float16"], strict=True))
 )
+@pytest.mark.slow
 def test_in_its_published_precision(narrow, name, dtype, device):
     keywords = {"seed": 0, "steps": 1, "eta": 0.3, "num_inference_steps": 2, **SMALL, **short(name)}
     exact = oracle_noise(narrow(name), PROMPT, **keywords)
@@ -183,6 +187,7 @@ def test_the_released_reading_is_only_for_the_models_that_its_code_has(narrow):
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.slow
 def test_a_folder_goes_through_compare_and_its_audit(name, tmp_path):
     build(
         name, **({"num_layers": 2, "num_single_layers": 1} if "flux" in name else {})
@@ -216,6 +221,7 @@ BRIEF = {"redraw": {"drafts": 2, "draft_steps": 2}, "seed-pruning": {"n": 1}}
 
 
 @pytest.mark.parametrize("model", dict.fromkeys(model for model, _, _ in support_table()))
+@pytest.mark.slow
 def test_the_table_of_the_docs_says_which_methods_serve_a_model(model, narrow_npnet):
     few = {"flux": {"num_layers": 2, "num_single_layers": 1}, "pixa": {"num_layers": 3}}
     pipe = aura_flow() if model == "other" else build(model, **few.get(model[:4], {}))

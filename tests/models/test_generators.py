@@ -41,6 +41,7 @@ def draw(pipe, prompt, noise):
         ("LCM", {}, {}),
     ],
 )
+@pytest.mark.slow
 def test_the_documented_call_draws_what_the_seed_would_have_drawn(mini, kind, options, keywords):
     pipe = with_scheduler(mini, kind, **options)
     own = pipe(TEXT, generator=seeded(7), num_inference_steps=6, guidance_scale=7.5, **keywords)

@@ -96,6 +96,7 @@ def embeddings(pipe, name, prompts):
 
 
 @pytest.mark.parametrize("name", SCALES)
+@pytest.mark.slow
 def test_embeddings_with_the_prompts_weights_give_the_prompts_noise(narrow, name):
     pipe = narrow(name, torch.float64)
     own = {"seed": 0, "steps": 1, "num_images_per_prompt": 2, **SMALL}

@@ -58,6 +58,7 @@ def test_a_folder_gives_what_the_built_pipeline_gives(narrow, folders, name):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_name_fetches_its_pinned_revision_and_draws(
     folders, tmp_path, name, repository, revision, half_files
 ):
@@ -72,6 +73,7 @@ def test_a_name_fetches_its_pinned_revision_and_draws(
     assert json.loads(record.read_text(encoding="utf-8"))["note"] is None
 
 
+@pytest.mark.slow
 def test_random_weights_fetch_the_configuration_alone(folders, tmp_path):
     command = ["-m", "oracle_repro", "bench", "--model=some/sdxl", "--dry-run", "--size=64"]
     with local_hub({"some/sdxl": folders["sdxl"]}) as hub:
@@ -91,6 +93,7 @@ print(before, bool(folder_of("sdxl", "float16")), load_pipeline("sdxl", dtype="f
 """
 
 
+@pytest.mark.slow
 def test_what_a_table_downloads_ahead_is_all_that_loading_needs(folders, tmp_path):
     with local_hub({"stabilityai/stable-diffusion-xl-base-1.0": folders["sdxl"]}) as hub:
         run = with_hub(hub, tmp_path, "-c", AHEAD)

@@ -79,6 +79,7 @@ def test_where_all_are_blanked_the_result_is_marked_and_no_metric_takes_it(metho
         load_metric("saturation").score(noise.images, TEXTS[:1])
 
 
+@pytest.mark.slow
 def test_a_comparison_counts_and_names_them(tmp_path):
     pipe, seen = blank_some(with_checker(1)), []
 

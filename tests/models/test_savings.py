@@ -116,6 +116,7 @@ def traced(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["mini-sdxl", "mini-sd3"])
+@pytest.mark.slow
 def test_one_graph_serves_every_prompt_and_each_reading_has_its_own(minis, traced, name):
     for prompt, reading, graphs in [
         ("a red circle", "paper", 1),

@@ -151,6 +151,7 @@ SETUPS = {
 @pytest.mark.parametrize("reading", ["paper", "released"])
 @pytest.mark.parametrize("setup", SETUPS)
 @pytest.mark.parametrize("name", [NAMES[0], NAMES[2]])
+@pytest.mark.slow
 def test_memory_and_speed_settings_change_nothing(name, setup, reading):
     pipe = build(name)
     keywords = {"seed": 0, "steps": 2, "reading": reading, **SMALL}

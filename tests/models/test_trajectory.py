@@ -49,6 +49,7 @@ def own_images(job):
     return np.array(job.model.pipe(job.texts, generator=generators, **dict(job.sampling)).images)
 
 
+@pytest.mark.slow
 def test_it_ends_in_the_pipelines_image_whatever_is_watched_or_dropped(job):
     expected, whole = own_images(job), job.trajectory()
     whole.step(3)

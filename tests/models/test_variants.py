@@ -68,6 +68,7 @@ CALLS = [
 
 
 @pytest.mark.parametrize(("name", "suffix", "controls", "keywords"), CALLS)
+@pytest.mark.slow
 def test_oracle_and_the_stepwise_sampler_follow_it(name, suffix, controls, keywords):
     scale = None if "guidance_scale" in keywords else 7.5 if name in ("sdxl", "sd1.5") else 4.5
     check_oracle(variant(name, suffix, torch.float64, controls), TWO, scale, **keywords)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from oracle_repro.devices import size
-from oracle_repro.engine.check.checklist import Checklist, Part
+from oracle_repro.engine.check.checklist import FAILED, Checklist, Part
 from oracle_repro.engine.check.supplies import check_disk, disk_needs, fetch_supplies, reachable
 from oracle_repro.engine.check.trials import Scope, Trials
 from oracle_repro.engine.crew.desk import Desk
@@ -94,7 +94,12 @@ def check_plan(plan: Plan, checklist: Checklist, scope: Scope, has_device: bool)
     needs: list[tuple[Path, float]] = [(store.root, ahead.store_bytes)]
     if plan.crew.is_remote:
         checklist.attempt("disk", partial(check_disk, needs))
-        if any(each.has_work for each in tried):
+        has_work = any(each.has_work for each in tried)
+        is_large = any(arm.listing.megabytes for arm in plan.arms)
+        if has_work and plan.crew.device.type == "cpu" and plan.crew.chose_device and is_large:
+            advice = "give the workers GPUs, or insist with the device cpu"
+            checklist.add("device", FAILED, f"The first worker has no GPU; {advice}.")
+        elif has_work:
             say("One worker now fetches and tries every part…")
             lines, parts = plan.crew.call(try_on_worker, plan.experiment, checklist.passable, scope)
             checklist.parts += parts

@@ -3,11 +3,11 @@
 import pickle
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from threading import RLock
+from threading import Condition, RLock
 from typing import Any, TypeVar
 
 import torch
@@ -17,7 +17,7 @@ from oracle_repro.engine.crew.desk import Desk
 from oracle_repro.engine.crew.local import Crew, Stopped
 from oracle_repro.engine.crew.parcels import pack
 from oracle_repro.engine.crew.serving import Reply, own_code
-from oracle_repro.errors import ClusterError, OracleError, warn
+from oracle_repro.errors import ClusterError, WorkerDiedError, warn
 from oracle_repro.models.families import own_families
 from oracle_repro.progress import Say
 
@@ -63,7 +63,8 @@ class Cluster(Crew):
         self.packed: dict[int, tuple[Any, bytes]] = {}
         self.refused: dict[str, str] = {}  # the reason, by the worker's address
         self.seen: tuple[float, list[str]] = (-POLL, [])
-        self.has_waited = False
+        self.is_waiting, self.chose_device = False, device is None
+        self.gate, self.calls, self.suspects = Condition(), 0, 0
 
     @cached_property
     def client(self) -> Any:
@@ -79,25 +80,27 @@ class Cluster(Crew):
         """Those that are not refused."""
         with self.lock:
             if time.monotonic() - self.seen[0] > POLL:
-                try:
-                    self.seen = time.monotonic(), list(self.client.nthreads())
-                except (
-                    AttributeError,
-                    OSError,
-                    RuntimeError,
-                ) as error:
-                    if isinstance(error, OracleError):
-                        raise
-                    raise self.lost() from error
-            if not (present := self.seen[1]) and not self.has_waited:
-                self.has_waited = True
-                self.say("Waiting for the cluster's first worker…")
+                self.look_again()
+            present = self.seen[1]
             if present and {*present} <= self.refused.keys():
                 raise ClusterError(
                     f"No worker of the cluster can be used, as {self.refused[present[0]]}. Give "
                     "the workers the caller's environment and models. What was finished is kept."
                 )
             return [address for address in present if address not in self.refused]
+
+    def look_again(self) -> None:
+        client = self.client
+        try:
+            present = list(client.nthreads())
+        except (AttributeError, OSError, RuntimeError) as error:  # a closed client has no link
+            raise self.lost() from error
+        if not self.is_stopping:
+            for address in (x for x in self.seen[1] if x not in present):
+                self.say(f"The worker at {address} is gone.")
+            if self.is_remote and not present and not self.is_waiting:
+                self.say("The cluster has no worker. This waits for one; Ctrl-C loses nothing.")
+        self.seen, self.is_waiting = (time.monotonic(), present), not present
 
     def lost(self) -> ClusterError:
         return ClusterError("The Dask scheduler is gone. What was finished is kept; run again.")
@@ -147,10 +150,6 @@ class Cluster(Crew):
             except TimeoutError:
                 self.workers()
                 continue
-            except KilledWorker as error:
-                raise OracleError(
-                    "Each worker that tried it died, perhaps of lack of memory."
-                ) from error
             except (CancelledError, OSError) as error:
                 raise self.lost() from error
             if isinstance(answer, bytes):
@@ -161,11 +160,33 @@ class Cluster(Crew):
             break
         return None
 
-    def call(self, function: Callable[..., T], subject: Any, *arguments: Any) -> T:
-        parcels = self.parcels(function, subject, *arguments)
-        while not (reply := self.attempt(parcels)):
-            if self.is_stopping:
+    @contextmanager
+    def admitted(self, alone: bool) -> Iterator[None]:
+        """A call that is to be `alone` waits for the others to end, and keeps new ones waiting."""
+        with self.gate:
+            self.suspects += alone
+            self.gate.wait_for(lambda: not (self.calls if alone else self.suspects))
+            self.calls += 1
+        try:
+            yield
+        finally:
+            with self.gate:
+                self.calls, self.suspects = self.calls - 1, self.suspects - alone
+                self.gate.notify_all()
+
+    def reply_to(self, parcels: tuple[bytes, bytes]) -> Reply:
+        # Dask blames a worker's death on the calls that only waited there too. So a call that it
+        # gives up is tried once more, with no other under way.
+        for alone in (False, True):
+            with self.admitted(alone), suppress(KilledWorker):
+                while not self.is_stopping:
+                    if reply := self.attempt(parcels):
+                        return reply
                 raise Stopped
+        raise WorkerDiedError("Each worker that tried it died, perhaps of lack of memory.")
+
+    def call(self, function: Callable[..., T], subject: Any, *arguments: Any) -> T:
+        reply = self.reply_to(self.parcels(function, subject, *arguments))
         for message, category in reply.warned:
             warn(message, category)
         if reply.error:

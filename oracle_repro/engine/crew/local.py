@@ -30,6 +30,7 @@ class Stopped(BaseException):
 
 class Crew:
     is_remote = False  # whether its workers may be on other machines, with files of their own
+    chose_device = False  # itself, because the user named none
 
     def __init__(self, device: torch.device) -> None:
         self.desk, self.owner = Desk(device), threading.current_thread()

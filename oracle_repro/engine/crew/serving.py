@@ -56,7 +56,7 @@ class Post:
                 self.stage, self.desk = stage, Desk(pick_device(device), fetches=True)
             except InputError:
                 raise Unfit(f"it has no device {device}") from None
-            if self.desk.device.type == "cuda":
+            if self.desk.device.type == "cuda" and self.desk.device.index is not None:
                 torch.cuda.set_device(self.desk.device)
         return self.desk
 

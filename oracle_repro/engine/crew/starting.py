@@ -3,11 +3,13 @@
 import gc
 import logging
 import os
+import signal
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.util import find_spec
+from multiprocessing import spawn
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -28,12 +30,20 @@ CONFIGURATION = {
     "distributed.worker.http.routes": [],
     # Its default gives freed memory back at once, which makes every pass of a small network slow.
     "distributed.nanny.pre-spawn-environ": {},
+    # A death on our own machine is seldom chance, and each costs the loading of a model.
+    "distributed.scheduler.allowed-failures": 1,
     "distributed.worker.profile.enabled": False,
 }
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def without_script(prepare: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
+    """A new process would first run the user's script again. Workers get what they need of it."""
+    is_worker = name.startswith("Dask")
+    return {k: v for k, v in prepare(name).items() if not (is_worker and k.startswith("init_main"))}
 
 
 def start_here(stack: ExitStack, count: int) -> Any:
@@ -45,6 +55,11 @@ def start_here(stack: ExitStack, count: int) -> Any:
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(1, cores() // count)))
     stack.enter_context(dask.config.set(CONFIGURATION))
     stack.enter_context(patch.dict(os.environ, threads))  # a worker that is restarted gets it too
+    stack.enter_context(
+        patch.object(
+            spawn, "get_preparation_data", partial(without_script, spawn.get_preparation_data)
+        )
+    )
     cluster = LocalCluster(
         n_workers=count,
         threads_per_worker=1,
@@ -53,13 +68,13 @@ def start_here(stack: ExitStack, count: int) -> Any:
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
         worker_dashboard_address=f"{LOOPBACK}:0",
-        dashboard=False,
         memory_limit=0,  # or Dask would pause a worker for holding its model
         local_directory=stack.enter_context(TemporaryDirectory()),
         silence_logs=logging.CRITICAL,
     )
     client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
     client.run(gc.set_threshold, *gc.get_threshold())  # the command's own, which imports quicker
+    client.run(signal.signal, signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the caller stops them
     return client
 
 

@@ -21,7 +21,7 @@ from oracle_repro.progress import Progress
 from oracle_repro.prompts.pairing.rules import Pairing
 from oracle_repro.prompts.prompt import Prompt
 
-SAVED_TOGETHER = 256  # images, so that a call that is stopped loses little
+SAVED_TOGETHER = 64  # images, so that a call that is stopped loses little
 
 
 class Item(NamedTuple):
