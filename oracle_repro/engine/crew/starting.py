@@ -73,8 +73,13 @@ def start_here(stack: ExitStack, count: int) -> Any:
         silence_logs=logging.CRITICAL,
     )
     client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
-    client.run(gc.set_threshold, *gc.get_threshold())  # the command's own, which imports quicker
-    client.run(signal.signal, signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the caller stops them
+    threshold = gc.get_threshold()  # the command's own, with which torch imports quicker
+
+    def set_up() -> None:
+        gc.set_threshold(*threshold)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the caller stops its workers
+
+    client.run(set_up)
     return client
 
 
