@@ -78,5 +78,5 @@ def write_sample(files: Files, path: Path, image: Image, noise: Tensor, record: 
     (info := PngInfo()).add_text("record", text)
     info.add(NOISE, data, after_idat=True)
     with files.writable(), replacing(path) as file:
-        image.save(file, "PNG", pnginfo=info)
+        image.save(file, "PNG", pnginfo=info, compress_level=1)  # the default takes far longer
     return dict(json.loads(text))
