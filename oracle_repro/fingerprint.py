@@ -42,13 +42,15 @@ def of_code(*paths: Path) -> str:
     return digest.hexdigest()
 
 
+def of_srun(name: str) -> str | None:
+    """A variable of a task that srun started among several. A batch script has them too."""
+    return os.environ.get(name) if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else None
+
+
 def once() -> str:
     """For the results of a user's own code, which may depend on anything. It holds for one run, and
     is the same in the workers that torchrun or srun started for that run."""
-    if (
-        "TORCHELASTIC_RUN_ID" not in os.environ
-        and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
-    ):
+    if "TORCHELASTIC_RUN_ID" not in os.environ and of_srun("SLURM_STEP_NUM_TASKS"):
         step = [os.environ.get(f"SLURM_{name}") for name in ("JOB_ID", "RESTART_COUNT", "STEP_ID")]
         return ONCE + hashlib.sha256(str([step, next(_RUNS)]).encode()).hexdigest()[:12]
     if (launch := os.environ.get("TORCHELASTIC_RUN_ID")) is None:

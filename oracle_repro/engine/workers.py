@@ -17,19 +17,14 @@ from filelock import BaseFileLock, FileLock, Timeout
 from oracle_repro.devices import pick_device
 from oracle_repro.engine.store.files import Files, key_of, nearest_folder
 from oracle_repro.errors import InputError, StoreError
+from oracle_repro.fingerprint import of_srun
 
-LOCK_DIGITS = (
-    3  # so 4,096 files serve all tasks. None is deleted, since NFS would then give ESTALE.
-)
+# So 4,096 files serve all tasks. None is deleted, since NFS would then give ESTALE.
+LOCK_DIGITS = 3
 STALE_TRIES = 5
 
 Task = tuple[str, Callable[[], None]]  # a name, and work that skips what is stored already
 Each = Callable[[Iterable[Callable[[], Any]]], Iterable[Any]]
-
-
-def of_srun(name: str) -> str | None:
-    """A batch script has these variables too, but no step."""
-    return os.environ.get(name) if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else None
 
 
 def is_first_worker() -> bool:

@@ -19,8 +19,7 @@ ATTENTION = ("cross_attention_kwargs", "joint_attention_kwargs")
 # What our own calls of the denoiser, and our own sampler, do as the pipeline does. A family adds
 # its own. Any other keyword might change the result unseen, so only `pipe(...)` is trusted with it.
 FOLLOWED = frozenset({"timesteps", "sigmas", "output_type", "return_dict"})
-OF_GUIDANCE = frozenset({"guidance_rescale", "pag_scale", "pag_adaptive_scale"})
-OF_STEPS = OF_GUIDANCE | {"eta"}
+OF_STEPS = frozenset({"guidance_rescale", "pag_scale", "pag_adaptive_scale", "eta"})
 # We do not follow these, but they leave the first pass of the denoiser as it is.
 LATE = re.compile(r"callback.*|denoising_end|skip_.*guidance.*")
 

@@ -11,9 +11,7 @@ def pag_scale(model: Model, sampling: Sampling, timestep: float = 1000) -> float
     """0 for a pipeline without it."""
     if not getattr(model.pipe, "pag_applied_layers", None):
         return 0
-    scale, fall = (
-        sampling.get(x, model.parameters[x]) for x in ("pag_scale", "pag_adaptive_scale")
-    )
+    scale, fall = (model.keyword(sampling, x) for x in ("pag_scale", "pag_adaptive_scale"))
     return float(max(0, scale - max(0, fall) * (1000 - timestep)))
 
 
