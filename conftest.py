@@ -1,12 +1,12 @@
 """Options and plugins. pytest only takes them from the root, and only once."""
 
-import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from oracle_repro.process import tune
 from tests.support.marks import wants_gpu
 
 REPRODUCTIONS = Path(__file__).parent / "reproductions" / "conftest.py"
@@ -18,7 +18,7 @@ settings.register_profile("quick", max_examples=30, derandomize=True, deadline=N
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1000)
 settings.load_profile("quick")
 
-gc.set_threshold(100_000)  # as the command does, to import torch quicker
+tune()
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # workers that each take every core slow one another down
     os.environ.setdefault("OMP_NUM_THREADS", "1")

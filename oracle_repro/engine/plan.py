@@ -269,6 +269,12 @@ class Plan:
         return arms
 
     @property
+    def stages(self) -> tuple[list[Arm], list[Arm]]:
+        """The arms that come first, and the rest."""
+        first = [arm for arm in self.arms if arm.comes_first]
+        return first, [arm for arm in self.arms if not arm.comes_first]
+
+    @property
     def left_out(self) -> list[str]:
         """Why a row or a column cannot be run, or a column not on every prompt."""
         used = {(name, arm.prompt_set): arm.prompts for arm in self.arms for name in arm.metrics}

@@ -76,8 +76,9 @@ def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> R
         draw(plan, arms, work)
         score(plan, arms, work)
 
-    make(first := [arm for arm in plan.arms if arm.comes_first])
+    first, rest = plan.stages
+    make(first)
     if answer and plan.experiment.focus and any(g.has_work and not g.arm.comes_first for g in gaps):
         answer(result_of(plan, first, work))
-    make([arm for arm in plan.arms if not arm.comes_first])
+    make(rest)
     return result_of(plan, plan.arms, work)

@@ -10,8 +10,8 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import betaincinv, stdtrit
 
 TAIL = 0.025  # the chance that the truth lies beyond one end of an interval
 JACKKNIFE_GROUPS = 20
@@ -89,22 +89,22 @@ def spread_of(strata: list[Stratum]) -> Spread:
 
 def students(value: float, spread: Spread, tail: float) -> Interval:
     """Student's interval, lengthened on the side of a long tail by Johnson's (1978) term."""
-    t = -float(stdtrit(spread.freedom, tail))
+    t = -float(scipy.special.stdtrit(spread.freedom, tail))
     more, error = spread.skewness * (2 * t**2 + 1) / 6, math.sqrt(spread.variance)
     return value - error * (t - min(more, 0)), value + error * (t + max(more, 0))
 
 
 def clopper_pearson(share: float, n: float, tail: float) -> Interval:
     hits = n * share
-    low = float(betaincinv(hits, n - hits + 1, tail)) if share > 0 else 0
-    return low, float(betaincinv(hits + 1, n - hits, 1 - tail)) if share < 1 else 1
+    low = float(scipy.special.betaincinv(hits, n - hits + 1, tail)) if share > 0 else 0
+    return low, float(scipy.special.betaincinv(hits + 1, n - hits, 1 - tail)) if share < 1 else 1
 
 
 def of_a_share(share: float, spread: Spread, n: int, prompts: int, tail: float) -> Interval:
     """Korn and Graubard's (1998): binomial, for as many independent images as vary this much."""
     if not spread.variance or prompts < FEWEST_PROMPTS:
         return clopper_pearson(share, prompts, tail)
-    shrink = (stdtrit(n - 1, tail) / stdtrit(spread.freedom, tail)) ** 2
+    shrink = (scipy.special.stdtrit(n - 1, tail) / scipy.special.stdtrit(spread.freedom, tail)) ** 2
     return clopper_pearson(share, min(n, shrink * share * (1 - share) / spread.variance), tail)
 
 

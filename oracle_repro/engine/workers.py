@@ -64,7 +64,7 @@ def check_writable(store: Files) -> None:
 
 def acquire(lock: BaseFileLock, wait: bool, tries: int = STALE_TRIES) -> bool:
     try:
-        lock.acquire(blocking=wait, poll_interval=0.2)
+        lock.acquire(blocking=wait, poll_interval=0.05)
     except Timeout:
         return False
     except OSError as error:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import chdtr, chdtrc, ndtr
 from torch import Tensor
 from torch.nn import functional
 
@@ -41,9 +41,13 @@ def gaussianity(noises: Iterable[Tensor]) -> Gaussianity:
     samples = list(map(standard_scores, noises))
     scores = {name: np.array([each[name] for each in samples]) for name in samples[0]}
     count = len(samples)
-    tails = {name: ndtr(-abs(x.sum()) / math.sqrt(count)) for name, x in scores.items()}
+    tails = {
+        name: scipy.special.ndtr(-abs(x.sum()) / math.sqrt(count)) for name, x in scores.items()
+    }
     # Noise that is scaled to one length has the right variance on average, but too exactly.
     spread = scores["variance"] @ scores["variance"]
-    tails["spread of lengths"] = min(chdtr(count, spread), chdtrc(count, spread))
+    tails["spread of lengths"] = min(
+        scipy.special.chdtr(count, spread), scipy.special.chdtrc(count, spread)
+    )
     furthest = min(tails, key=lambda name: tails[name])
     return Gaussianity(min(1.0, 2 * len(tails) * float(tails[furthest])), furthest)

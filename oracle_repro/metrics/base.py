@@ -108,6 +108,11 @@ class Metric(ABC):
     def measure_batch(self, images: Sequence[Image], prompts: Sequence[Prompt]) -> Tensor:
         """One value, or one row, for each RGB image. A row that holds a score has it first."""
 
+    @classmethod
+    def may_be_large(cls) -> bool:
+        """Whether its memory is worth a search for garbage, which goes through every import."""
+        return bool(cls.sources) or not is_built_in(cls)
+
     def features(self) -> "Metric | None":
         """A metric of the set whose rows give this one's, by `from_features`."""
         return None

@@ -57,8 +57,9 @@ class View:
         """Where the denoiser runs, which under offloading is not where its weights are."""
         return torch.device(self.pipe._execution_device)
 
-    @property
+    @cached_property
     def dtype(self) -> torch.dtype:
+        """diffusers goes through all the modules to find it."""
         dtype: torch.dtype = self.denoiser.dtype
         return dtype
 

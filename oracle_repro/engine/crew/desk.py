@@ -29,16 +29,17 @@ class Desk:
         self.device, self.fetches = device, fetches
         self.key: Any = None
         self.held: Any = None
+        self.is_large = False  # a miniature's memory is not worth a search for garbage
 
     def clear(self) -> None:
-        if self.held is not None:
-            self.key = self.held = None
+        was_large, self.key, self.held, self.is_large = self.is_large, None, None, False
+        if was_large:
             free_memory()
 
-    def holding(self, key: Any, make: Callable[[], T]) -> T:
+    def holding(self, key: Any, make: Callable[[], T], is_large: bool) -> T:
         if key != self.key:
             self.clear()
-            self.key, self.held = key, make()
+            self.key, self.held, self.is_large = key, make(), is_large
         held: T = self.held
         return held
 
@@ -50,7 +51,9 @@ class Desk:
                 *self.shop(replace(order, wider=False)).pipe.components.values()
             )
             load = partial(self.load_wider, order, needed)
-        return self.holding(key, partial(Workshop, load))
+        shop = self.holding(key, partial(Workshop, load), not order.traits.miniature)
+        self.is_large |= order.runs_plugin or any(x.may_be_large() for x in order.method.scorers)
+        return shop
 
     def load_wider(self, order: Order, needed: int) -> Any:
         """The same files in the next wider precision, in which the weights take `needed` bytes."""
@@ -67,4 +70,5 @@ class Desk:
         )
 
     def metric(self, scorer: Scorer) -> Metric:
-        return self.holding(scorer, partial(scorer.kind, self.device, scorer.dtype))
+        kind, dtype = scorer
+        return self.holding(scorer, partial(kind, self.device, dtype), kind.may_be_large())

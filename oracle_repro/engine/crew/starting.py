@@ -21,6 +21,7 @@ from oracle_repro.engine.crew.local import Crew
 from oracle_repro.engine.workers import is_one_of_several
 from oracle_repro.errors import ClusterError, InputError, MissingExtraError
 from oracle_repro.plugins.blame import in_brief
+from oracle_repro.process import cores
 from oracle_repro.progress import Say
 
 LOOPBACK = "127.0.0.1"
@@ -34,10 +35,6 @@ CONFIGURATION = {
     "distributed.scheduler.allowed-failures": 1,
     "distributed.worker.profile.enabled": False,
 }
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def without_script(prepare: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:

@@ -103,7 +103,8 @@ def score_folders(
         made = measuring.fill(work.progress)
         add_results(result, measuring)
         result.made += made
+        is_large = measuring.metric.may_be_large()
         del measuring  # so that its network is freed before the next one loads
-        if made and measurings:
+        if made and measurings and is_large:
             free_memory()
     return result
