@@ -10,8 +10,9 @@ from oracle_repro.engine.columns import GAIN, LEVEL, RATIO, Column
 from oracle_repro.engine.experiment import SECONDS, Experiment
 from oracle_repro.engine.failures import Loss
 from oracle_repro.engine.gathering import gather, optimised_by
-from oracle_repro.engine.plan import Arm, Plan
+from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.statistics import Estimate, within
+from oracle_repro.engine.summaries import Summaries
 from oracle_repro.errors import PluginError
 from oracle_repro.metrics.base import Metric
 from oracle_repro.plugins.blame import blaming
@@ -132,20 +133,21 @@ def cell_or_loss(
         return None
 
 
-def columns_of(arm: Arm, metrics: dict[str, Metric]) -> dict[str, Column]:
+def columns_of(arm: Arm, metrics: dict[str, Metric], summaries: Summaries) -> dict[str, Column]:
     (rows, scales), experiment = gather(arm), arm.plan.experiment
     scales, optimised = scales | experiment.scales, optimised_by(arm)
     return {
-        name: Column(arm, name, x, metrics.get(x), rows[x], scales[x], x in optimised)
+        name: Column(arm, name, x, metrics.get(x), rows[x], scales[x], summaries, x in optimised)
         for name, x in experiment.columns.items()
         if x in rows
     }
 
 
-def make_cells(plan: Plan, arms: list[Arm], losses: dict[Any, Loss]) -> list[Cell]:
+def make_cells(summaries: Summaries, arms: list[Arm], losses: dict[Any, Loss]) -> list[Cell]:
+    plan = summaries.plan
     metrics, experiment, cells = {n: plan.metric(n) for n in plan.metrics}, plan.experiment, []
     for _, group in groupby(arms, key=lambda arm: (arm.model, arm.prompt_set)):
-        rows = {arm.row: columns_of(arm, metrics) for arm in group}
+        rows = {arm.row: columns_of(arm, metrics, summaries) for arm in group}
         for row, own in ((row, own) for row, columns in rows.items() for own in columns.values()):
             for kind in kinds(experiment, row, own.name):
                 against = {GAIN: experiment.reference_of(row), RATIO: experiment.focus}.get(kind)

@@ -15,9 +15,9 @@ from oracle_repro.engine.statistics import (
     Stratum,
     estimate,
     jackknife,
-    leave_out,
     time_ratio,
 )
+from oracle_repro.engine.summaries import Summaries
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.base import Metric, Rows
 
@@ -46,6 +46,7 @@ class Column:
     metric: Metric | None  # None for what is read off the noise
     rows: Rows  # (prompts, seeds, values), raw, and NaN where a sample was lost
     scale: float
+    summaries: Summaries
     optimised: bool = False  # the method saw this metric, or a close relative
 
     def values(self, seeds: int) -> Scores:
@@ -128,8 +129,7 @@ class Column:
         if (key := (prompts.tobytes(), seeds)) not in self._jackknives and (metric := self.metric):
             rows, copies = self.rows[prompts, :seeds], self.copies[prompts]
             features = [np.concatenate(rows[copies == number]) for number in np.unique(copies)]
-            values = leave_out(lambda part: metric.summarise(part, ()), features)
-            self._jackknives[key] = self.scale * values
+            self._jackknives[key] = self.scale * self.summaries.jackknifed(metric, features)
         return self._jackknives[key]
 
     @cached_property

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from oracle_repro.engine.cells import Cell, make_cells
@@ -12,6 +13,7 @@ from oracle_repro.engine.gathering import Expense, expense_of
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.scoring import score
 from oracle_repro.engine.store.files import key_of
+from oracle_repro.engine.summaries import Summaries
 from oracle_repro.engine.supplies import fetch_everything
 from oracle_repro.engine.survey import find_gaps
 from oracle_repro.engine.work import Work
@@ -53,21 +55,21 @@ class Result:
 Answer = Callable[[Result], None]
 
 
-def result_of(plan: Plan, arms: list[Arm], work: Work) -> Result:
-    cells = make_cells(plan, arms, losses := dict[Any, Loss]())
-    work.losses += losses.values()
-    return Result(plan, arms, work, cells, list(map(expense_of, arms)))
-
-
 def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> Result:
     """Makes only what the store lacks. The reference and the focus come first, and if other rows
     then remain to be made, `answer` gets the result of those two."""
     gaps, work = find_gaps(plan), work or Work()
     if any(each.images or any(each.scores.values()) for each in gaps):
         check_writable(plan.store)
-    if any(each.has_work or each.metrics for each in gaps):
-        work.will_load()
-    fetch_everything(gaps)
+
+    @cache
+    def get_ready() -> None:
+        if any(each.has_work or each.metrics for each in gaps):
+            work.will_load()
+            fetch_everything(gaps)
+
+    if any(each.has_work for each in gaps):
+        get_ready()
     for arm in (arm for arm in plan.arms if key_of(arm.fields) != key_of(arm.shelf.fields)):
         del vars(arm)["shelf"]  # a file's hash was not known before it was here
 
@@ -76,9 +78,14 @@ def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> R
         draw(plan, arms, work)
         score(plan, arms, work)
 
+    def result_of(arms: list[Arm]) -> Result:
+        cells = make_cells(Summaries(plan, get_ready), arms, losses := dict[Any, Loss]())
+        work.losses += losses.values()
+        return Result(plan, arms, work, cells, list(map(expense_of, arms)))
+
     first, rest = plan.stages
     make(first)
     if answer and plan.experiment.focus and any(g.has_work and not g.arm.comes_first for g in gaps):
-        answer(result_of(plan, first, work))
+        answer(result_of(first))
     make(rest)
-    return result_of(plan, plan.arms, work)
+    return result_of(plan.arms)

@@ -145,8 +145,13 @@ class MiniFrechet(MiniFeatures, Frechet):
         return f"{REFERENCE_SCENES} true scenes of each `shapes` prompt"
 
     def default_reference(self) -> Gaussian:
-        """As COCO's photographs are to its captions."""
-        rng = random.Random("reference")
-        requests = [r for p in shapes_prompts("report") if (r := parse(p.text))] * REFERENCE_SCENES
-        scenes = (PIL.Image.fromarray(render(random_scene(request, rng))) for request in requests)
-        return self.fit(scenes, len(requests))
+        return true_scenes(self.device, self.dtype)
+
+
+@cache
+def true_scenes(device: torch.device, dtype: torch.dtype) -> Gaussian:
+    """As COCO's photographs are to its captions."""
+    rng = random.Random("reference")
+    requests = [r for p in shapes_prompts("report") if (r := parse(p.text))] * REFERENCE_SCENES
+    scenes = (PIL.Image.fromarray(render(random_scene(request, rng))) for request in requests)
+    return MiniFrechet(device, dtype).fit(scenes, len(requests))

@@ -20,12 +20,11 @@ INCEPTION_SIDE = 299
 
 def vendi(features: Rows) -> float:
     """exp of the entropy of the eigenvalues of K / n, where K holds the features' cosines."""
-    # Not `score_X`, which calls a part of SciPy that is about to go.
-    from vendi_score.vendi import score_dual
-
-    if len(features) < features.shape[1]:  # n dimensions hold the same cosines, at far less cost
-        features = np.asarray(np.linalg.qr(features.T, mode="r")).T
-    return float(score_dual(features))
+    lengths = np.linalg.norm(features := features.astype(float), axis=1, keepdims=True)
+    x = features / np.where(lengths > 0, lengths, 1)
+    # XᵀX has the same eigenvalues as K, but for zeros, so the smaller of the two will do.
+    shares = np.linalg.eigvalsh(x @ x.T if len(x) < x.shape[1] else x.T @ x) / len(x)
+    return math.exp(-sum(share * math.log(share) for share in shares if share > 0))
 
 
 class Diversity(Metric):

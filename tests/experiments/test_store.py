@@ -19,11 +19,13 @@ from oracle_repro.engine.store import Store, files, samples
 from oracle_repro.errors import StoreError
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.methods.registry import METHODS, id_in_format_1
+from oracle_repro.metrics.miniature import MiniFrechet
 from oracle_repro.metrics.saturation import Saturation
 from oracle_repro.models.catalogue import MODELS
 from oracle_repro.output import runs
 from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.selection import Options, plan_table
+from oracle_repro.reproduce import Display
 from tests.support.commands import python, run
 from tests.support.results import image_files, made, numbers
 
@@ -45,11 +47,31 @@ def test_a_rerun_makes_nothing_and_a_new_metric_only_scores(small, monkeypatch):
     assert made(small()) == (0, 8)
 
 
+def test_a_distance_is_computed_once_for_the_same_images(small, monkeypatch):
+    def table(limit):
+        display = Display(will_load=lambda: loads.append(limit))
+        return small(5, display, models=["mini-sdxl"], metrics=["mini-frechet"], limit=limit)
+
+    def counted(self, rows, prompts):
+        sizes.append(len(rows))
+        return rows.sum()
+
+    loads, sizes = [], []
+    monkeypatch.setattr(MiniFrechet, "default_reference", lambda self: None)
+    monkeypatch.setattr(MiniFrechet, "summarise", counted)
+    first = table(3)
+    assert (table(3).cells, loads, sizes) == (first.cells, [3], [3, 2, 2, 2] * 2)
+    assert (made(table(2)), loads, sizes[8:]) == ((0, 0), [3, 2], [2, 2])
+    monkeypatch.setattr(MiniFrechet, "default_reference_name", lambda self: "other scenes")
+    table(2)
+    assert sizes[10:] == [2, 2]
+
+
 @pytest.mark.slow
 def test_a_sample_is_one_file_that_opens_as_a_picture(small, tmp_path):
     small(limit=12)
     files = [path for path in contents(tmp_path / "store") if path.parent.name != "locks"]
-    assert len(files) == 24 + 2 + 2  # each row's log, and the run's notes
+    assert len(files) == 24 + 2 * 2 + 2  # each row's log and Vendi, and the run's notes
     with Image.open(image_files(tmp_path / "store")[0]) as image:
         assert (image.size, json.loads(image.info["record"])["format"]) == ((64, 64), 2)
 

@@ -27,6 +27,15 @@ def test_vendi_counts_equally_common_unrelated_kinds(kinds, width):
     assert vendi(features) == pytest.approx(kinds)
 
 
+@pytest.mark.parametrize("shape", [(30, 8), (8, 30), (8, 8)])
+def test_vendi_is_that_of_its_authors_package(shape):
+    from vendi_score.vendi import score_dual
+
+    features = np.random.default_rng(0).normal(1, size=shape)
+    features[0] = 0  # a black image can give this
+    assert vendi(features) == pytest.approx(score_dual(features), rel=1e-9)
+
+
 def test_the_frechet_distance_is_the_textbook_one():
     rng = np.random.default_rng(0)
     a, b = (rng.normal(size=(n, 8)) @ rng.normal(size=(8, 8)) + n / 50 for n in (50, 70))

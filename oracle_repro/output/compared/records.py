@@ -14,6 +14,7 @@ from oracle_repro.engine.gathering import Expense
 from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.run import Result
 from oracle_repro.engine.store.files import Record
+from oracle_repro.engine.summaries import Summaries
 from oracle_repro.methods.base import as_plain
 from oracle_repro.methods.budget import IN_RUNS, spends
 from oracle_repro.methods.function import EFFORTS
@@ -62,7 +63,7 @@ def cell_record(plan: ComparisonPlan, cell: Cell, against: str | None = None) ->
 def against_controls(plan: ComparisonPlan) -> Iterator[Record]:
     metrics = {name: plan.metric(name) for name in plan.metrics}
     for _, group in groupby(plan.arms, key=lambda arm: arm.name[:2]):
-        rows = {arm.row: (arm, columns_of(arm, metrics)) for arm in group}
+        rows = {arm.row: (arm, columns_of(arm, metrics, Summaries(arm.plan))) for arm in group}
         for label, (arm, own) in rows.items():
             for control in (x for x in plan.controls.get((arm.model, label), ()) if x in rows):
                 for name in (x for x in plan.asked if x in own and x in rows[control][1]):

@@ -1,0 +1,94 @@
+"""The processes that help with a miniature table on a CPU."""
+
+import time
+
+import psutil
+import pytest
+import torch
+
+from oracle_repro import PromptWarning
+from oracle_repro.engine import drawing, helpers
+from oracle_repro.reproduce import Display
+from tests.support.results import image_files, made, numbers
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    for name, value in [("MOST_PROCESSES", 2), ("FEWEST_IMAGES", 8), ("cores", lambda: 2)]:
+        monkeypatch.setattr(helpers, name, value)
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+def children():
+    found = psutil.Process().children()
+    return [x for x in found if helpers.PROGRAM in (x.as_dict(["cmdline"])["cmdline"] or ())]
+
+
+def before_drawing(monkeypatch, action):
+    """In this process alone, as a helper has no patches."""
+    original = drawing.tasks_for
+
+    def delayed(*arguments):
+        action()
+        return original(*arguments)
+
+    monkeypatch.setattr(drawing, "tasks_for", delayed)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_cores")
+def test_a_helper_draws_the_same_table_and_its_warnings_arrive(small, tmp_path, monkeypatch):
+    (prompts := tmp_path / "prompts.txt").write_text("a red ring\na zebra\na blue cross\na ring")
+    options = {"prompts": [str(prompts)], "metrics": ["mini-clip"]}
+    with monkeypatch.context() as alone:
+        alone.setattr(helpers, "MOST_PROCESSES", 1)
+        with pytest.warns(PromptWarning, match="zebra"):
+            expected = small(store=tmp_path / "alone", **options)
+
+    before_drawing(monkeypatch, lambda: wait_for(lambda: not children()))
+    monkeypatch.setattr("oracle_repro.engine.workshop.Workshop.job", pytest.fail)
+    with pytest.warns(PromptWarning, match="never learned 'zebra'"):
+        result = small(display=Display(say=(said := []).append), **options)
+    assert (numbers(result), made(result)) == (numbers(expected), made(expected))
+    assert [x.runs for x in result.expenses] == [x.runs for x in expected.expenses]
+    assert (result.provenance, len(said)) == (expected.provenance, 1)
+    assert result.provenance[0]["hardware"].endswith(" 1 threads")
+    assert torch.get_num_threads() == 2
+
+
+@pytest.mark.usefixtures("two_cores")
+def test_a_helper_that_dies_loses_nothing(small, tmp_path, monkeypatch):
+    before_drawing(monkeypatch, lambda: [child.kill() for child in children()])
+    result = small(display=Display(say=(said := []).append))
+    assert (len(image_files(tmp_path / "store")), result.work.losses) == (8, [])
+    assert said[0].startswith("A helper process stopped early")
+
+
+@pytest.mark.usefixtures("two_cores")
+def test_an_interruption_ends_the_helpers(small, monkeypatch):
+    def interrupt():
+        started.extend(children())
+        raise KeyboardInterrupt
+
+    started = []
+    before_drawing(monkeypatch, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        small()
+    assert ([x.is_running() for x in started], torch.get_num_threads()) == ([False], 2)
+
+
+@pytest.mark.usefixtures("two_cores")
+def test_a_short_run_starts_none(small, monkeypatch):
+    monkeypatch.setattr(helpers, "Popen", pytest.fail)
+    assert made(small(limit=3)) == (6, 24)
+    assert made(small(limit=4)) == (2, 8)
