@@ -15,6 +15,7 @@ import typer
 from typer import Argument, Option
 
 from benchmarks.cases import CASES, write_images
+from benchmarks.summary import summary
 from oracle_repro.cli.common import plain_messages
 from oracle_repro.errors import OracleError, choose
 
@@ -50,10 +51,6 @@ class Side:
         return time.perf_counter() - started
 
 
-def summary(times: list[float]) -> str:
-    return f"{median(times):.1f} ({min(times):.1f} to {max(times):.1f})" if times else ""
-
-
 def time_case(name: str, then: Side, now: Side, runs: int) -> str:
     case, old, new = CASES[name], list[float](), list[float]()
     if case.images:
@@ -61,8 +58,8 @@ def time_case(name: str, then: Side, now: Side, runs: int) -> str:
     for _ in range(runs):
         old += [] if case.is_new else [then.seconds(case.instead or name)]
         new.append(now.seconds(name))
-    ratio = f"{median(old) / median(new):.2f}" if old else ""
-    return f"| `{name}` | {summary(old)} | {summary(new)} | {ratio} | {case.target or ''} |"
+    before, ratio = (summary(old), f"{median(old) / median(new):.2f}") if old else ("", "")
+    return f"| `{name}` | {before} | {summary(new)} | {ratio} | {case.target or ''} |"
 
 
 def main(

@@ -41,23 +41,29 @@ def tests(line: str) -> Case:
 
 
 COMPARE = "compare --model mini-turbo --method oracle --method redraw --budget 3"
+EXPORT = f"export-geneval ../images-5750 --prompts shapes --per-prompt {PER_PROMPT} --out out"
 CASES = {
     **{f"table{n}": Case(command(f"table {n} --mini"), 2) for n in range(1, 9)},
     "table4-workers": Case(command("table 4 --mini --workers 2"), 2, instead="table4"),
     "table4-small": Case(command("table 4 --mini --limit 5")),
-    "warm": Case(command("table 4 --mini"), 3, after="table4"),
+    **{f"warm{n}": Case(command(f"table {n} --mini"), 3, after=f"table{n}") for n in range(1, 9)},
     "dry-run": Case(command("table 4 --mini --dry-run"), 3, after="table4"),
     "report": Case(command("report"), 3, after="table4"),
     "score": scoring(5000, 2),
     "score-small": scoring(100),
     "generate": Case((*command("generate"), "a red ring above a blue cross")),
     "prompts": Case(command("prompts shapes")),
+    "export": Case(command(EXPORT), images=5750),
+    "figures": Case(("-m", "figures", "--limit", "4")),
+    "train": Case(command("train --steps 2")),
     "python": one_call(32),
     "python-small": one_call(1),
     "pytest-theory": tests("{root}/tests/theory"),
     "pytest-table3": tests("{root}/reproductions -m mini --table 3"),
     "compare": Case(command(COMPARE), is_new=True),
     "compare-warm": Case(command(COMPARE), after="compare", is_new=True),
+    "leaderboard": Case(command("leaderboard --model mini-turbo --limit 12"), is_new=True),
+    "simulate": Case(command("simulate --runs 50"), is_new=True),
 }
 
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -15,6 +14,7 @@ import PIL.Image
 import torch
 from PIL.Image import Image
 
+from benchmarks.summary import summary
 from oracle_repro.engine.crew.desk import Desk
 from oracle_repro.engine.crew.local import Crew
 from oracle_repro.engine.crew.starting import crew_for
@@ -58,7 +58,7 @@ def report(crew: Crew, name: str, task: Callable[[], object], share: int = 1) ->
         started = time.process_time()
         list(crew.each([task] * (TASKS // share)))
         times.append(1000 * (time.process_time() - started) / TASKS)
-    print(f"| {name} | {median(times):.1f} ({min(times):.1f} to {max(times):.1f}) |", flush=True)
+    print(f"| {name} | {summary(times)} |", flush=True)
 
 
 def main() -> None:

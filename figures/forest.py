@@ -12,21 +12,13 @@ from matplotlib.lines import Line2D
 from figures.study import Study
 from figures.style import BLUE, GREEN, GREY, ORANGE, sheet
 from oracle_repro.engine.cells import Place
-from oracle_repro.engine.columns import GAIN
-from oracle_repro.engine.experiment import NORM, OVERALL
+from oracle_repro.engine.names import GAIN, NORM, OVERALL
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.models.traits import MINIATURE_NOTE
-from oracle_repro.output.pages import LABELS
-from oracle_repro.output.runs import read_runs
-from oracle_repro.paper.definitions import (
-    MINI,
-    PAPER,
-    Protocol,
-    Table,
-    load_table,
-    table_numbers,
-)
-from oracle_repro.paper.rules import NOT_COMPARABLE
+from oracle_repro.output.legend import LABELS
+from oracle_repro.output.stored import read_runs
+from oracle_repro.paper.definitions import Protocol, Table, load_table
+from oracle_repro.paper.names import MINI, NOT_COMPARABLE, PAPER, table_numbers
 from oracle_repro.paper.verdicts import stored_claims
 
 MEASURED: dict[str, Any] = {"label": "Measured", "marker": "o", "color": BLUE, "linestyle": ""}

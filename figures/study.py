@@ -22,7 +22,8 @@ from oracle_repro.methods.oracle.method import published
 from oracle_repro.models.catalogue import MODELS, model_identity
 from oracle_repro.models.loading import load_pipeline
 from oracle_repro.output.terminal import say
-from oracle_repro.paper.definitions import GAUSSIAN, ORACLE, load_table
+from oracle_repro.paper.definitions import load_table
+from oracle_repro.paper.names import GAUSSIAN, ORACLE
 from oracle_repro.paper.selection import table_device
 from oracle_repro.progress import Progress, quiet_libraries, silently
 from oracle_repro.prompts.prompt import Prompt

@@ -8,11 +8,12 @@ from matplotlib.figure import Figure
 from figures import overshoot
 from figures.study import PAIR, Study
 from figures.style import BAND, GREY, SERIES, plain_log, sheet
-from oracle_repro.engine.columns import GAIN, LEVEL
-from oracle_repro.engine.experiment import NORM, Row
+from oracle_repro.engine.experiment import Row
+from oracle_repro.engine.names import GAIN, LEVEL, NORM
 from oracle_repro.methods.oracle.method import ObjectiveGain
-from oracle_repro.output.pages import LABELS
-from oracle_repro.paper.definitions import GAUSSIAN, OBJECTIVE_GAIN
+from oracle_repro.output.legend import LABELS
+from oracle_repro.paper.definitions import OBJECTIVE_GAIN
+from oracle_repro.paper.names import GAUSSIAN
 
 # As in Table 6, each keeps the one before it. Its single step is N = 1 here.
 VARIANTS: dict[str, dict[str, Any]] = {

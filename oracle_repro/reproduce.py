@@ -18,7 +18,8 @@ from oracle_repro.output.notes import work_done
 from oracle_repro.output.pages import Page
 from oracle_repro.output.tables import result_page
 from oracle_repro.paper.deciding import Rounds
-from oracle_repro.paper.definitions import PAPER, Table, load_table
+from oracle_repro.paper.definitions import Table, load_table
+from oracle_repro.paper.names import PAPER
 from oracle_repro.paper.rehearsal import check_table
 from oracle_repro.paper.results import TableResult, conclude
 from oracle_repro.paper.selection import Options, TablePlan, plan_table

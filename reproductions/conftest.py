@@ -12,7 +12,8 @@ from oracle_repro.engine.store import DEFAULT_STORE
 from oracle_repro.output import runs
 from oracle_repro.output.formats import print_page
 from oracle_repro.output.tables import result_page
-from oracle_repro.paper.definitions import MINI, PAPER, load_table, table_numbers
+from oracle_repro.paper.definitions import load_table
+from oracle_repro.paper.names import MINI, PAPER, table_numbers
 from oracle_repro.paper.results import conclude, record
 from oracle_repro.paper.selection import Options, select
 from oracle_repro.progress import quiet_libraries, silently

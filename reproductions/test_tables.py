@@ -10,15 +10,16 @@ import pytest
 from oracle_repro.output.answer import answer
 from oracle_repro.output.notes import against_paper, against_stored_run, next_step, rounds
 from oracle_repro.output.wording import describe
-from oracle_repro.paper.definitions import MINI, VERDICT
-from oracle_repro.paper.results import IN_PART
-from oracle_repro.paper.rules import (
+from oracle_repro.paper.names import (
+    IN_PART,
     INCONCLUSIVE,
     MATCHES,
+    MINI,
     NOT_COMPARABLE,
     NOT_REPRODUCED,
     REPEATS,
     REPRODUCED,
+    VERDICT,
 )
 
 # The published sets hold a few prompts that are too long for CLIP.

@@ -26,7 +26,8 @@ from figures.style import save
 from oracle_repro import load_metric, oracle_noise
 from oracle_repro.engine.plan import seeds_for
 from oracle_repro.methods.oracle.loop import value_and_gradient
-from oracle_repro.paper.definitions import load_table, table_numbers
+from oracle_repro.paper.definitions import load_table
+from oracle_repro.paper.names import table_numbers
 from oracle_repro.paper.selection import Options
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.reproduce import run_table

@@ -7,7 +7,7 @@ from figures.suppression import subjects_shown
 from figures.text import show
 from oracle_repro.engine.experiment import Row
 from oracle_repro.engine.statistics import Scores, estimate
-from oracle_repro.paper.definitions import GAUSSIAN
+from oracle_repro.paper.names import GAUSSIAN
 from oracle_repro.prompts.prompt import Prompt
 
 HEADER = ["Steps", "Gaussian", "Oracle", "Balanced", "Oracle − Gaussian", "Balanced − Oracle"]

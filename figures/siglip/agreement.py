@@ -10,8 +10,8 @@ from figures.study import PAIR, Study
 from figures.text import share, show
 from oracle_repro.engine.gathering import gather
 from oracle_repro.engine.statistics import Scores, estimate
-from oracle_repro.output.pages import LABELS
-from oracle_repro.paper.definitions import GAUSSIAN
+from oracle_repro.output.legend import LABELS
+from oracle_repro.paper.names import GAUSSIAN
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.spec import CATEGORIES
 

@@ -88,7 +88,8 @@ def table(
         from oracle_repro.output.tables import result_page
         from oracle_repro.output.wording import heading
         from oracle_repro.paper import rehearsal
-        from oracle_repro.paper.definitions import MINI, PAPER, load_table
+        from oracle_repro.paper.definitions import load_table
+        from oracle_repro.paper.names import MINI, PAPER
         from oracle_repro.paper.selection import Options
         from oracle_repro.reproduce import Display, check_complete, run_table
 

@@ -10,7 +10,8 @@ import torch
 
 from oracle_repro.comparing.request import SAMPLING, Request, as_list
 from oracle_repro.devices import check_dtype, dtype_name
-from oracle_repro.engine.experiment import ANGLE, NORM, SECONDS, Setup
+from oracle_repro.engine.experiment import Setup
+from oracle_repro.engine.names import ANGLE, NORM, SECONDS
 from oracle_repro.errors import InputError
 from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.diversity import DIVERSITY

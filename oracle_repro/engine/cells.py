@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
-from oracle_repro.engine.columns import GAIN, LEVEL, RATIO, Column
-from oracle_repro.engine.experiment import SECONDS, Experiment
+from oracle_repro.engine.columns import Column
+from oracle_repro.engine.experiment import Experiment
 from oracle_repro.engine.failures import Loss
 from oracle_repro.engine.gathering import gather, optimised_by
+from oracle_repro.engine.names import GAIN, LEVEL, RATIO, SECONDS
 from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.statistics import Estimate, within
 from oracle_repro.engine.summaries import Summaries

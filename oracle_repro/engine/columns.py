@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from oracle_repro.engine.experiment import NORM, OVERALL
+from oracle_repro.engine.names import GAIN, NORM, OVERALL, RATIO
 from oracle_repro.engine.plan import Arm, seeds_for
 from oracle_repro.engine.statistics import (
     TAIL,
@@ -20,8 +20,6 @@ from oracle_repro.engine.statistics import (
 from oracle_repro.engine.summaries import Summaries
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.base import Metric, Rows
-
-LEVEL, GAIN, RATIO = "level", "gain", "ratio"
 
 Mask = NDArray[np.bool_]  # one entry for each prompt
 

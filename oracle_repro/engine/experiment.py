@@ -7,6 +7,7 @@ from pydantic import Field, InstanceOf
 
 from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import DTYPES
+from oracle_repro.engine.names import ANGLE, NORM, SECONDS
 from oracle_repro.errors import InputError, choose
 from oracle_repro.methods.base import Gauge, Method
 from oracle_repro.methods.registry import load_method
@@ -18,9 +19,6 @@ from oracle_repro.plugins.recipe import Recipe
 from oracle_repro.prompts.prompt import Prompt
 
 MOST_SEEDS = 1000
-NORM, SECONDS = "norm", "seconds"  # every experiment has these two columns, both of the noise
-ANGLE = "angle"  # of the noise from the seed's own, in radians
-OVERALL = "overall"  # the category that is the mean of the others
 
 
 class Setup(Checked):

@@ -6,7 +6,7 @@ from typing import Any
 
 from oracle_repro.downloads.sources import SOURCES
 from oracle_repro.engine.audit import SAMPLES
-from oracle_repro.engine.experiment import SECONDS
+from oracle_repro.engine.names import SECONDS
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.supplies import supplies_for
 from oracle_repro.engine.survey import Gaps

@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from oracle_repro.engine.experiment import ANGLE, NORM, SECONDS
+from oracle_repro.engine.names import ANGLE, NORM, SECONDS
 from oracle_repro.engine.order import Sample
 from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.store.samples import Stored

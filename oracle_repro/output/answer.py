@@ -3,15 +3,23 @@
 from collections import Counter
 
 from oracle_repro.engine.cells import finding
-from oracle_repro.engine.columns import GAIN
+from oracle_repro.engine.names import GAIN
 from oracle_repro.engine.statistics import Estimate
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.registry import METRICS
-from oracle_repro.output.pages import LABELS, span
+from oracle_repro.output.legend import LABELS
+from oracle_repro.output.pages import span
 from oracle_repro.output.wording import form_of, listed, number
-from oracle_repro.paper.definitions import MINI, ORACLE, SET_UP
+from oracle_repro.paper.names import (
+    DIFFERS,
+    INCONCLUSIVE,
+    MINI,
+    NOT_REPRODUCED,
+    ORACLE,
+    REPRODUCED,
+    SET_UP,
+)
 from oracle_repro.paper.results import TableResult
-from oracle_repro.paper.rules import DIFFERS, INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
 from oracle_repro.paper.verdicts import Judged
 from oracle_repro.prompts.pairing.listing import counted
 

@@ -8,15 +8,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from oracle_repro.engine.cells import Place
-from oracle_repro.engine.columns import GAIN, LEVEL, RATIO
 from oracle_repro.engine.forecast import Forecast
+from oracle_repro.engine.names import GAIN, LEVEL, RATIO
 from oracle_repro.models.traits import MINIATURE_NOTE
 from oracle_repro.output.answer import answer
 from oracle_repro.output.notes import outcome_of_rounds
 from oracle_repro.output.pages import Grid, figure
-from oracle_repro.paper.definitions import MINI
+from oracle_repro.paper.names import MINI, NOT_RUN
 from oracle_repro.paper.results import TableResult
-from oracle_repro.paper.rules import NOT_RUN
 from oracle_repro.paper.selection import TablePlan
 
 Records = list[dict[str, Any]]

@@ -6,20 +6,24 @@ from collections.abc import Iterator
 from oracle_repro.engine.run import Result
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.metrics.registry import METRICS
-from oracle_repro.output.pages import LABELS
+from oracle_repro.output.legend import LABELS
 from oracle_repro.output.wording import describe, listed
-from oracle_repro.paper.definitions import MINI, ORACLE, OTHER, ROUNDS, SET_UP, miniature_target
-from oracle_repro.paper.results import TableResult
-from oracle_repro.paper.rules import (
+from oracle_repro.paper.definitions import ROUNDS, miniature_target
+from oracle_repro.paper.names import (
     DIFFERS,
     INCONCLUSIVE,
     MATCHES,
+    MINI,
     NOT_COMPARABLE,
     NOT_REPRODUCED,
+    ORACLE,
+    OTHER,
     REPEATS,
     REPRODUCED,
-    is_by_image,
+    SET_UP,
 )
+from oracle_repro.paper.results import TableResult
+from oracle_repro.paper.rules import is_by_image
 from oracle_repro.paper.verdicts import Judged
 from oracle_repro.prompts.pairing.listing import counted
 

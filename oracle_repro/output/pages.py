@@ -3,23 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from oracle_repro.engine.experiment import NORM, OVERALL, SECONDS
 from oracle_repro.engine.statistics import FEWEST_IN_CATEGORY, FEWEST_PROMPTS
-from oracle_repro.metrics.registry import METRICS
-from oracle_repro.paper.definitions import OBJECTIVE_GAIN
 
-LABELS = {name: metric.label for name, metric in METRICS.items()} | {
-    "single_object": "Single object",
-    "two_object": "Two objects",
-    "counting": "Counting",
-    "colors": "Colour",
-    "position": "Position",
-    "color_attr": "Colour attribution",
-    OVERALL: "Overall",
-    OBJECTIVE_GAIN: "Objective, % gain",
-    NORM: "Noise RMS",
-    SECONDS: "Seconds",
-}
 FEW = "*"
 FEW_NOTE = (
     f"{FEW} Too few prompts: with under {FEWEST_PROMPTS} different ones, or under "

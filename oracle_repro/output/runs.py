@@ -10,13 +10,13 @@ from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.errors import ReadOnlyStoreError
 from oracle_repro.fingerprint import fingerprint
 from oracle_repro.output.answer import answer, lead_column
+from oracle_repro.output.legend import legend_of
 from oracle_repro.output.samples import values_of
+from oracle_repro.output.stored import IMAGE_SCORES, findings, read_runs
 from oracle_repro.output.tables import result_page
 from oracle_repro.output.wording import heading
 from oracle_repro.paper.results import TableResult
 from oracle_repro.paper.selection import TablePlan
-
-IMAGE_SCORES = "scores-by-image"
 
 
 def run_fields(plan: TablePlan) -> Record:
@@ -39,14 +39,6 @@ def run_fields(plan: TablePlan) -> Record:
 
 def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-
-
-def findings(run: Record) -> str:
-    """Equal for two notes of one measurement, even if one is from an earlier format."""
-    cells = [f"{c['method']} {c['metric']} {c['value']:.9g}" for c in run.get("cells", ())]
-    return key_of(
-        [run["key"]["table"], run["key"]["scale"], run["key"].get("decide"), cells or run["key"]]
-    )
 
 
 def write(store: Store, fields: Record, about: Record, kind: str = "runs") -> None:
@@ -91,6 +83,7 @@ def note_result(result: TableResult, whole: TablePlan) -> None:
         "cells": [asdict(cell) | {"is_claim": cell.place in checked} for cell in result.cells],
         "not_run": len(result.not_run),
         "checkpoints": plan.checkpoints(),
+        "legend": legend_of(plan.table, plan.scale),
     }
     # A run is dated by when its numbers were first measured, so an export changes nothing.
     dates = [each["date"] for each in read_runs(store) if findings(each) == findings(run)]
@@ -100,15 +93,3 @@ def note_result(result: TableResult, whole: TablePlan) -> None:
     if key_of({name: before.get(name) for name in run}) != key_of(run):
         write(store, fields, run)
         write(store, fields, image_scores(result), IMAGE_SCORES)
-
-
-def read_runs(store: Store) -> list[Record]:
-    """By table; then the paper's scale and reading first, the largest, and the latest."""
-
-    def order(run: Record) -> tuple[int, bool, bool, int]:
-        key = run["key"]
-        return key["table"], key["scale"] != "paper", key["reading"] != "paper", -key["images"]
-
-    notes = (run for run in store.notes("runs") if "replaced" not in run["key"])
-    runs = {findings(run): run for run in sorted(notes, key=lambda run: run["format"])}.values()
-    return sorted(sorted(runs, key=lambda run: run["date"], reverse=True), key=order)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from oracle_repro.engine.experiment import ANGLE, NORM, SECONDS
 from oracle_repro.engine.gathering import angle_of, scored_samples
+from oracle_repro.engine.names import ANGLE, NORM, SECONDS
 from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.store.scores import Scored
 from oracle_repro.output.data import Records, records_grid

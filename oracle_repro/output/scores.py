@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from oracle_repro.engine.columns import GAIN, LEVEL
 from oracle_repro.engine.folders.cells import FolderCell
 from oracle_repro.engine.folders.run import Comparison
+from oracle_repro.engine.names import GAIN, LEVEL
 from oracle_repro.images import BACKGROUND
 from oracle_repro.metrics.base import Score
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.models.traits import MINIATURE_NOTE
 from oracle_repro.output.data import Records, records_grid
-from oracle_repro.output.pages import FEW, FEW_NOTE, LABELS, Grid, Page, figure, span
+from oracle_repro.output.legend import LABELS
+from oracle_repro.output.pages import FEW, FEW_NOTE, Grid, Page, figure, span
 from oracle_repro.prompts.pairing.listing import counted
 
 

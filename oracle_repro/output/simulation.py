@@ -8,7 +8,7 @@ import numpy as np
 from oracle_repro.engine.statistics import FEWEST_PROMPTS
 from oracle_repro.output.pages import FEW, FEW_NOTE, Grid, Page, figure
 from oracle_repro.paper.definitions import load_table
-from oracle_repro.paper.rules import NOT_REPRODUCED, REPRODUCED
+from oracle_repro.paper.names import NOT_REPRODUCED, REPRODUCED
 from oracle_repro.paper.simulation.coverage import CASES, PROMPTS
 from oracle_repro.paper.simulation.tables import Outcome, World, fixed_images, simulate
 from oracle_repro.progress import Progress

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from oracle_repro.engine.cells import kinds
-from oracle_repro.engine.columns import GAIN, LEVEL, RATIO
-from oracle_repro.engine.experiment import OVERALL
 from oracle_repro.engine.gathering import Expense
+from oracle_repro.engine.names import GAIN, LEVEL, OVERALL, RATIO
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.models.traits import MINIATURE_NOTE
 from oracle_repro.output import notes
 from oracle_repro.output.answer import answer, lead_column
-from oracle_repro.output.pages import FEW, FEW_NOTE, LABELS, Grid, Page
+from oracle_repro.output.legend import LABELS
+from oracle_repro.output.pages import FEW, FEW_NOTE, Grid, Page
 from oracle_repro.output.wording import heading, interval, measured, number
-from oracle_repro.paper.definitions import GAUSSIAN, MINI, ORACLE, VERDICT
+from oracle_repro.paper.names import GAUSSIAN, MINI, NOT_RUN, ORACLE, VERDICT
 from oracle_repro.paper.results import TableResult
-from oracle_repro.paper.rules import NOT_RUN
 from oracle_repro.paper.selection import TablePlan
 from oracle_repro.paper.verdicts import Judged
 from oracle_repro.prompts.pairing.listing import counted

@@ -1,10 +1,9 @@
 """A table's numbers and names, as text."""
 
 from oracle_repro.engine.cells import Cell
-from oracle_repro.engine.columns import GAIN, RATIO
-from oracle_repro.engine.experiment import NORM, SECONDS
+from oracle_repro.engine.names import GAIN, NORM, RATIO, SECONDS
 from oracle_repro.output.pages import FEW, figure, span
-from oracle_repro.paper.definitions import MINI
+from oracle_repro.paper.names import MINI
 from oracle_repro.paper.selection import TablePlan
 from oracle_repro.paper.verdicts import Judged
 

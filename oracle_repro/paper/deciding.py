@@ -9,7 +9,8 @@ from oracle_repro.engine.run import Result
 from oracle_repro.engine.survey import gaps_of
 from oracle_repro.metrics.accuracy import Accuracy
 from oracle_repro.metrics.registry import METRICS
-from oracle_repro.paper.definitions import MINI, VERDICT, miniature_target
+from oracle_repro.paper.definitions import miniature_target
+from oracle_repro.paper.names import MINI, VERDICT
 from oracle_repro.paper.rounds import (
     Asked,
     Group,

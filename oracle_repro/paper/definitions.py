@@ -4,24 +4,29 @@ import tomllib
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 from oracle_repro.engine.cells import Place, places
-from oracle_repro.engine.columns import GAIN, LEVEL
-from oracle_repro.engine.experiment import NORM, OVERALL, SECONDS, Experiment, Row, Setup
+from oracle_repro.engine.experiment import Experiment, Row, Setup
+from oracle_repro.engine.names import GAIN, LEVEL, NORM, OVERALL, SECONDS
 from oracle_repro.engine.statistics import TAIL
 from oracle_repro.errors import InputError
 from oracle_repro.methods.oracle.method import ObjectiveGain, Oracle
 from oracle_repro.metrics.registry import METRICS
+from oracle_repro.paper.names import (
+    GAUSSIAN,
+    MINI,
+    ORACLE,
+    OTHER,
+    PAPER,
+    SET_UP,
+    TABLES,
+    VERDICT,
+    table_numbers,
+)
 from oracle_repro.prompts.prompt import Prompt
 
-TABLES = Path(__file__).parent / "tables"
-
-GAUSSIAN, ORACLE = "gaussian", "oracle"
-PAPER, MINI = "paper", "mini"
 OBJECTIVE_GAIN = ObjectiveGain.name
-VERDICT, SET_UP, OTHER = "verdict", "set-up", "other"  # what a cell bears on
 ROUNDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # of `--decide`: seeds, as a multiple of the table's
 
 Rules = list[dict[str, Any]]  # each has a reason, and may name the kinds, methods and metrics
@@ -155,10 +160,6 @@ def reason_from(rules: Rules, claim: Place) -> str | None:
 def miniature_target() -> float:
     """The paper's one gain in an accuracy, in points."""
     return load_table(4).in_paper(Place(GAIN, "sdxl", "geneval", ORACLE, OVERALL)) or 0
-
-
-def table_numbers() -> list[int]:
-    return sorted(int(path.stem.removeprefix("table")) for path in TABLES.glob("table*.toml"))
 
 
 def read_file(name: str) -> dict[str, Any]:

@@ -9,23 +9,22 @@ from functools import cached_property
 from oracle_repro.engine.cells import Place
 from oracle_repro.engine.run import Result
 from oracle_repro.errors import InputError
-from oracle_repro.paper.definitions import MINI, VERDICT
-from oracle_repro.paper.rounds import Group
-from oracle_repro.paper.rules import (
+from oracle_repro.paper.names import (
     DIFFERS,
+    IN_PART,
     INCONCLUSIVE,
+    MINI,
     NOT_COMPARABLE,
     NOT_RUN,
     REPEATS,
     REPRODUCED,
-    judge_group,
-    judge_table,
+    VERDICT,
 )
+from oracle_repro.paper.rounds import Group
+from oracle_repro.paper.rules import judge_group, judge_table
 from oracle_repro.paper.selection import TablePlan
 from oracle_repro.paper.verdicts import Judged, load_stored, stored_path, with_verdict
 from oracle_repro.writing import replacing
-
-IN_PART = "reproduced in part"  # but some of Oracle's gains were left out, or could not be judged
 
 
 @dataclass(frozen=True)

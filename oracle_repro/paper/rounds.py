@@ -10,15 +10,8 @@ from typing import NamedTuple
 
 from oracle_repro.engine.cells import Cell
 from oracle_repro.paper.definitions import ROUNDS, Table
-from oracle_repro.paper.rules import (
-    INCONCLUSIVE,
-    NOT_REPRODUCED,
-    REPRODUCED,
-    despite_losses,
-    is_by_image,
-    judge_gain,
-    judge_group,
-)
+from oracle_repro.paper.names import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
+from oracle_repro.paper.rules import despite_losses, is_by_image, judge_gain, judge_group
 
 FIRST_TO_GIVE_UP = 4  # with fewer seeds, their share of the variance is too uncertain
 

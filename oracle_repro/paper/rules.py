@@ -5,12 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from oracle_repro.engine.cells import Cell
-from oracle_repro.engine.columns import GAIN, LEVEL, RATIO
+from oracle_repro.engine.names import GAIN, LEVEL, RATIO
 from oracle_repro.metrics.registry import METRICS
-
-REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"  # of the paper's gains and ratios
-MATCHES, REPEATS, DIFFERS = "matches", "repeats", "differs"  # of its levels, and of a miniature
-INCONCLUSIVE, NOT_COMPARABLE, NOT_RUN = "inconclusive", "not comparable", "not run"
+from oracle_repro.paper.names import (
+    DIFFERS,
+    INCONCLUSIVE,
+    MATCHES,
+    NOT_REPRODUCED,
+    REPEATS,
+    REPRODUCED,
+)
 
 Verdict = tuple[str, str]  # and its reason
 Judge = Callable[[Cell, float, float], Verdict]  # from the cell, its expected value and tolerance

@@ -13,14 +13,16 @@ from oracle_repro.checks import Checked, one_of
 from oracle_repro.devices import dtype_name
 from oracle_repro.engine.cells import Place
 from oracle_repro.engine.crew.local import Crew
-from oracle_repro.engine.experiment import MOST_SEEDS, SECONDS, Setup
+from oracle_repro.engine.experiment import MOST_SEEDS, Setup
+from oracle_repro.engine.names import SECONDS
 from oracle_repro.engine.plan import Plan
 from oracle_repro.engine.store import DEFAULT_STORE, Store
 from oracle_repro.engine.workers import worker_device
 from oracle_repro.errors import InputError, choose
 from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.metrics.registry import METRICS
-from oracle_repro.paper.definitions import GAUSSIAN, ORACLE, PAPER, Protocol, Table
+from oracle_repro.paper.definitions import Protocol, Table
+from oracle_repro.paper.names import GAUSSIAN, ORACLE, PAPER
 from oracle_repro.paper.rounds import Group
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.registry import PROMPT_SETS, load_prompts

@@ -8,31 +8,21 @@ from typing import Any
 import numpy as np
 
 from oracle_repro.engine.cells import Cell, Place
-from oracle_repro.engine.columns import GAIN, LEVEL, RATIO
-from oracle_repro.engine.experiment import SECONDS
 from oracle_repro.engine.gathering import Expense
+from oracle_repro.engine.names import GAIN, LEVEL, RATIO, SECONDS
 from oracle_repro.methods.oracle.method import Oracle
-from oracle_repro.paper.definitions import (
+from oracle_repro.paper.definitions import Protocol, Table, Tolerance, reason_from
+from oracle_repro.paper.names import (
+    DIFFERS,
+    INCONCLUSIVE,
     MINI,
+    NOT_COMPARABLE,
+    NOT_REPRODUCED,
     ORACLE,
     PAPER,
     TABLES,
-    Protocol,
-    Table,
-    Tolerance,
-    reason_from,
 )
-from oracle_repro.paper.rules import (
-    DIFFERS,
-    INCONCLUSIVE,
-    JUDGES,
-    NOT_COMPARABLE,
-    NOT_REPRODUCED,
-    Verdict,
-    despite_losses,
-    is_by_image,
-    judge_repeat,
-)
+from oracle_repro.paper.rules import JUDGES, Verdict, despite_losses, is_by_image, judge_repeat
 from oracle_repro.paper.selection import TablePlan
 
 FALLS_SHORT = "the gain falls short of the paper's"

@@ -17,7 +17,7 @@ from oracle_repro.methods.oracle import objective
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.metrics import saturation
 from oracle_repro.output.report.gallery import look_through
-from oracle_repro.output.runs import read_runs
+from oracle_repro.output.stored import read_runs
 from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.rehearsal import dry_run
 from tests.support.results import image_files, made, numbers

@@ -9,7 +9,7 @@ from oracle_repro.engine import workers
 from oracle_repro.engine.store import Store
 from oracle_repro.methods.base import Method
 from oracle_repro.methods.oracle.method import Oracle
-from oracle_repro.output.runs import read_runs
+from oracle_repro.output.stored import read_runs
 from oracle_repro.output.tables import result_page
 from oracle_repro.reproduce import Display
 

@@ -5,12 +5,13 @@ import re
 import pytest
 
 from oracle_repro.engine.cells import Place
-from oracle_repro.engine.columns import GAIN
 from oracle_repro.engine.forecast import passes
+from oracle_repro.engine.names import GAIN
 from oracle_repro.methods.registry import load_method
 from oracle_repro.models.catalogue import MODELS
-from oracle_repro.paper.definitions import load_table, table_numbers
+from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.findings import load_findings
+from oracle_repro.paper.names import table_numbers
 from oracle_repro.paper.rehearsal import dry_run
 from oracle_repro.paper.selection import Options
 from oracle_repro.paper.verdicts import load_stored, tolerance_for

@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 from oracle_repro.engine import run as engine
-from tests.support.commands import run
+from oracle_repro.engine.store import Store
+from tests.support.commands import python, run
 
 TEXTS = ['<script>alert("x")</script> $x^$ {{ 7 * 7 }} &amp;', "a red ring"]
 
@@ -119,3 +120,17 @@ def test_a_store_of_format_1_gives_a_report():
 def test_bad_input(option, message):
     result = run("report", option)
     assert (result.exit_code, message in result.stderr, list(Path().iterdir())) == (1, True, [])
+
+
+def test_a_report_needs_no_torch_and_a_note_without_a_legend_gives_the_same(small, tmp_path):
+    small()
+    store = Store(tmp_path / "store")
+    program = "import sys; sys.modules['torch'] = None; from oracle_repro.cli import app; app()"
+    done = python("-c", program, "report", "--store", store.root)
+    assert done.returncode == 0, done.stderr
+    expected = (page := store.root / "report.html").read_text(encoding="utf-8")
+    (note,) = store.notes("runs")
+    del note["legend"]
+    store.write_note("runs", note["key"], note)
+    assert report("--store", store.root).having("src")
+    assert page.read_text(encoding="utf-8") == expected

@@ -23,6 +23,7 @@ from oracle_repro.metrics.miniature import MiniFrechet
 from oracle_repro.metrics.saturation import Saturation
 from oracle_repro.models.catalogue import MODELS
 from oracle_repro.output import runs
+from oracle_repro.output.stored import read_runs
 from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.selection import Options, plan_table
 from oracle_repro.reproduce import Display
@@ -233,7 +234,7 @@ def test_a_run_is_keyed_by_its_prompts_and_an_export_does_not_redate_it(
         (tmp_path / name).write_text(text)
         monkeypatch.setattr(runs, "now", lambda: date)
         small(prompts=[str(tmp_path / name)])
-        return [each["date"] for each in runs.read_runs(Store(tmp_path / "store"))]
+        return [each["date"] for each in read_runs(Store(tmp_path / "store"))]
 
     assert dates("a.txt", "a ring", "2001") == ["2001"]
     before = contents(tmp_path / "store")
@@ -270,7 +271,7 @@ def test_a_table_on_a_store_of_format_1_draws_nothing_beyond_its_audit(on_format
     assert [expense.unmoved for expense in result.expenses] == [1, 0]
     assert result.expenses[0].runs == 1 < result.expenses[1].runs  # which the audit measured
     assert before.items() <= contents(tmp_path / "store").items()
-    assert [each["date"] for each in runs.read_runs(result.plan.store)] == [old["date"]]
+    assert [each["date"] for each in read_runs(result.plan.store)] == [old["date"]]
     assert on_format_1().work.audits == []
     assert made(on_format_1(seeds=2)) == (2, 10)  # Vendi too, now that there are two images
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from oracle_repro.engine.cells import finding
-from oracle_repro.engine.columns import GAIN, LEVEL
 from oracle_repro.engine.folders.measuring import Item, Measuring
+from oracle_repro.engine.names import GAIN, LEVEL
 from oracle_repro.engine.statistics import Estimate, Stratum, estimate, jackknife, within
 from oracle_repro.metrics.accuracy import Accuracy
 

@@ -3,16 +3,17 @@
 import hashlib
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from safetensors import safe_open
-from torch import Tensor
 
 from oracle_repro.engine.store.files import Files, Record, key_of
 from oracle_repro.engine.store.samples import Stored, read_record
 from oracle_repro.engine.store.scores import Scored
-from oracle_repro.methods.registry import id_in_format_1
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 EDITION = "format-1"
 SHARED = ("model", "dtype", "num_inference_steps", "guidance_scale", "checkpoints")
@@ -26,8 +27,10 @@ class Format1:
     def path(self, kind: str, key: str, suffix: str = ".safetensors") -> Path:
         return self.files.root / kind / key[:2] / (key + suffix)
 
-    def entry(self, path: Path) -> tuple[Record, Tensor] | None:
+    def entry(self, path: Path) -> tuple[Record, "Tensor"] | None:
         """A latent or a score."""
+        import torch
+
         with self.files.checking(path), safe_open(path, "pt") as file:
             about, tensor = file.metadata(), file.get_tensor("value")
             form = f"{about['record']} {tensor.dtype} {list(tensor.shape)}".encode()
@@ -44,6 +47,8 @@ class Format1:
         found = []
         for path in sorted((self.files.root / "latents").glob("*/[!.]*.safetensors")):
             if entry := self.entry(path):
+                from oracle_repro.methods.registry import id_in_format_1
+
                 old, key = entry[0], entry[0]["key"]
                 method, is_sound = id_in_format_1(key)
                 made_by = key_of([key["version"], *map(old["provenance"].get, LIBRARIES)])

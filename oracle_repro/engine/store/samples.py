@@ -6,16 +6,18 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import PIL.Image
-import safetensors.torch
 from PIL.Image import Image
 from PIL.PngImagePlugin import PngInfo
-from torch import Tensor
 
 from oracle_repro.engine.store.files import FORMAT, Files, Record, key_of
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.writing import replacing
+
+if TYPE_CHECKING:  # a report reads the store without torch
+    from torch import Tensor
 
 NOISE = b"noIs"  # by the case of its letters, a private chunk that image viewers skip
 
@@ -58,7 +60,9 @@ class Stored:
         with PIL.Image.open(self.path) as image:
             return image.convert("RGB")
 
-    def noise(self) -> Tensor:
+    def noise(self) -> "Tensor":
+        import safetensors.torch
+
         data = self.noise_path.read_bytes() if self.noise_path else dict(chunks(self.path))[NOISE]
         return safetensors.torch.load(data)["value"]
 
@@ -70,8 +74,10 @@ def read_record(files: Files, path: Path, whole: bool = True) -> Record:
     return files.parse(text.removeprefix(b"record\0"))
 
 
-def write_sample(files: Files, path: Path, image: Image, noise: Tensor, record: Record) -> Record:
+def write_sample(files: Files, path: Path, image: Image, noise: "Tensor", record: Record) -> Record:
     """Returns the record as it will be read back."""
+    import safetensors.torch
+
     data = safetensors.torch.save({"value": noise.detach().cpu().contiguous().clone()})
     digest = hashlib.sha256(path.stem.encode() + data + image.tobytes()).hexdigest()[:32]
     text = json.dumps({"format": FORMAT, "id": digest} | record)

@@ -8,16 +8,18 @@ from base64 import b64decode, b64encode
 from collections import defaultdict
 from pathlib import Path
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from oracle_repro.engine.store.files import FORMAT, Files, Record, key_of, tolerating_stale
-from oracle_repro.metrics.base import Rows
+
+if TYPE_CHECKING:
+    from oracle_repro.metrics.base import Rows
 
 
 class Scored(NamedTuple):
-    values: Rows  # the raw score first, or else features
+    values: "Rows"  # the raw score first, or else features
     scale: float
 
 
@@ -58,7 +60,7 @@ class Logs:
                     except ValueError:
                         self.damaged.add(path)
 
-    def add(self, fields: Record, code: str, scores: dict[str, Rows], about: Record) -> None:
+    def add(self, fields: Record, code: str, scores: dict[str, "Rows"], about: Record) -> None:
         rows = np.stack(list(scores.values()))
         fits = np.array_equal(narrow := rows.astype("<f4"), rows)  # most are float32, and no more
         values = narrow if fits else rows.astype("<f8")

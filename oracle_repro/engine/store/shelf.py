@@ -4,16 +4,18 @@ import json
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL.Image import Image
-from torch import Tensor
 
 from oracle_repro.engine.store.editions import Editions
 from oracle_repro.engine.store.files import Files, Record, key_of
 from oracle_repro.engine.store.format1 import EDITION, Format1
 from oracle_repro.engine.store.samples import Stored, prompt_name, read_record, write_sample
 from oracle_repro.engine.store.scores import Logs, Scored, subject_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 BULKY = ("key", "settings", "trace")  # of a record; they stay on the disk
 
@@ -59,7 +61,7 @@ class Shelf:
             self.samples.held[self.code][name] = self.read(self.folder / self.code / f"{name}.png")
         return self.samples.get(name)
 
-    def add(self, name: str, image: Image, noise: Tensor, about: Record) -> None:
+    def add(self, name: str, image: Image, noise: "Tensor", about: Record) -> None:
         record = {"key": self.fields, "settings": self.settings, "name": name, "code": self.code}
         path = self.folder / self.code / f"{name}.png"
         record = write_sample(self.files, path, image, noise, record | about)

@@ -9,7 +9,8 @@ from oracle_repro.engine.store.files import Record
 from oracle_repro.methods.budget import IN_RUNS
 from oracle_repro.metrics.diversity import DIVERSITY
 from oracle_repro.output.data import Records
-from oracle_repro.output.pages import FEW, FEW_NOTE, LABELS, Grid, Page, figure, span
+from oracle_repro.output.legend import LABELS
+from oracle_repro.output.pages import FEW, FEW_NOTE, Grid, Page, figure, span
 from oracle_repro.output.wording import listed
 from oracle_repro.plugins.naming import write_call
 from oracle_repro.prompts.pairing.listing import counted

@@ -8,9 +8,8 @@ from typing import Any
 
 from oracle_repro.comparing.planning import ComparisonPlan
 from oracle_repro.engine.cells import Cell, cell_or_loss, columns_of
-from oracle_repro.engine.columns import GAIN, LEVEL
-from oracle_repro.engine.experiment import ANGLE, NORM
 from oracle_repro.engine.gathering import Expense
+from oracle_repro.engine.names import ANGLE, GAIN, LEVEL, NORM
 from oracle_repro.engine.plan import Arm
 from oracle_repro.engine.run import Result
 from oracle_repro.engine.store.files import Record

@@ -1,12 +1,11 @@
 """A comparison's summary in the store, from which the report needs none of the user's code."""
 
 from oracle_repro.comparing.planning import ComparisonPlan
-from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.fingerprint import fingerprint
 from oracle_repro.output.runs import now, write
+from oracle_repro.output.stored import COMPARISONS
 
-KIND = "comparisons"
 PASSING = ("made", "audits", "damaged")  # these are of one call, and not of the result
 
 
@@ -27,13 +26,8 @@ def comparison_fields(plan: ComparisonPlan) -> Record:
 
 def note_comparison(plan: ComparisonPlan, data: Record) -> None:
     fields, kept = comparison_fields(plan), {k: v for k, v in data.items() if k not in PASSING}
-    before = plan.store.note(KIND, fields) or {}
+    before = plan.store.note(COMPARISONS, fields) or {}
     date = before["date"] if key_of(before.get("data")) == key_of(kept) else now()
     note = {"data": kept, "date": date, "code": fingerprint()}
     if key_of({name: before.get(name) for name in note}) != key_of(note):
-        write(plan.store, fields, note, KIND)
-
-
-def read_comparisons(store: Store) -> list[Record]:
-    """The latest first."""
-    return sorted(store.notes(KIND), key=lambda note: note["date"], reverse=True)
+        write(plan.store, fields, note, COMPARISONS)

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-from oracle_repro.engine.columns import GAIN
+from oracle_repro.engine.names import GAIN
 from oracle_repro.engine.store.files import Record
-from oracle_repro.metrics.registry import METRICS
-from oracle_repro.output.pages import LABELS, figure, span
-from oracle_repro.paper.definitions import PAPER, VERDICT, load_table
+from oracle_repro.output.pages import figure, span
+from oracle_repro.paper.names import PAPER, VERDICT
 
 
 def forest(run: Record) -> Iterator[Record]:
     """One panel for each metric, since each has its own scale. Places are in per cent."""
-    protocol = load_table(run["key"]["table"]).protocols[run["key"]["scale"]]
+    legend = run["legend"]
     gains = [cell for cell in run["cells"] if cell["kind"] == GAIN]
     shown = [c for c in gains if c["metric"] == run["lead"] or c.get("role") == VERDICT]
     is_judged = run["key"]["scale"] == PAPER and any(c.get("role") == VERDICT for c in gains)
@@ -29,7 +28,7 @@ def forest(run: Record) -> Iterator[Record]:
         is_one_group = len({(cell["model"], cell["prompts"]) for cell in cells}) == 1
         rows = [
             {
-                "name": protocol.rows[cell["method"]].label + "†" * cell["optimised"],
+                "name": legend["rows"][cell["method"]] + "†" * cell["optimised"],
                 "where": "" if is_one_group else f"{cell['model']}, {cell['prompts']}",
                 "text": f"{figure(cell['value'], form)} ({span(interval, form)})",
                 "at": places[cell["value"]],
@@ -39,6 +38,6 @@ def forest(run: Record) -> Iterator[Record]:
             }
             for cell, interval, pair, paper in zip(cells, intervals, ends, papers, strict=True)
         ]
-        is_distance = metric in METRICS and METRICS[metric].higher_is_better is False
-        name = LABELS.get(metric, metric) + ", where lower is better" * is_distance
+        is_distance = legend["higher_is_better"].get(metric) is False
+        name = legend["labels"].get(metric, metric) + ", where lower is better" * is_distance
         yield {"metric": name, "zero": places[0], "rows": rows}

@@ -12,18 +12,16 @@ from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.fingerprint import fingerprint
-from oracle_repro.metrics.accuracy import Accuracy
-from oracle_repro.metrics.registry import METRICS
-from oracle_repro.output.pages import LABELS, figure
-from oracle_repro.output.runs import IMAGE_SCORES
-from oracle_repro.paper.definitions import GAUSSIAN, ORACLE
+from oracle_repro.output.pages import figure
+from oracle_repro.output.stored import IMAGE_SCORES
+from oracle_repro.paper.names import GAUSSIAN, ORACLE
 
 THUMBNAIL = 192
 SETUP: tuple[str, ...] = ("model", "dtype", "num_inference_steps", "guidance_scale")
 SETUP += ("height", "width", "negative_prompt")
 AS_PUBLISHED = {"update": "geodesic", "weighting": "impact", "cfg_aware": True}
 AS_PUBLISHED |= {"adaptive": False, "balanced": False}
-ACCURACIES = [name for name, kind in METRICS.items() if issubclass(kind, Accuracy)]
+NO_LEGEND: Record = {"labels": {}, "accuracies": []}  # without a run, no image has a score
 
 Pair = tuple[Stored, Stored]  # from Gaussian noise, and from Oracle's
 Scores = dict[str, dict[str, float]]  # by an image's id, and then by metric
@@ -94,9 +92,10 @@ def image_scores(store: Store, runs: list[Record]) -> Scores:
     return found
 
 
-def side(name: str, sample: Stored, scores: dict[str, float]) -> Record:
-    rights = [value > 0 for metric, value in scores.items() if metric in ACCURACIES]
-    others = (f"{LABELS[m]} {figure(x, '.2f')}" for m, x in scores.items() if m not in ACCURACIES)
+def side(name: str, sample: Stored, scores: dict[str, float], legend: Record) -> Record:
+    labels, accuracies = legend["labels"], legend["accuracies"]
+    rights = [value > 0 for metric, value in scores.items() if metric in accuracies]
+    others = (f"{labels[m]} {figure(x, '.2f')}" for m, x in scores.items() if m not in accuracies)
     right = rights[0] if rights else None
     return {"name": name, "image": thumbnail(sample), "right": right, "scores": list(others)}
 
@@ -105,26 +104,28 @@ def model_of(pair: Pair) -> str:
     return str(pair[1].record["key"]["model"].split("@")[0].split(" (")[0])
 
 
-def cards(store: Store, pairs: Iterable[Pair], scores: Scores, most: int) -> list[Record]:
+def cards(
+    store: Store, pairs: Iterable[Pair], scores: Scores, legend: Record, most: int
+) -> list[Record]:
     found = []
     for pair in islice((pair for pair in pairs if all(map(store.is_whole, pair))), most):
         record, details = pair[1].record, pair[1].record["details"]
         named = zip(("Gaussian", "Oracle"), pair, strict=True)
         own = {
             "name": model_of(pair),
-            "sides": [side(name, sample, scores[sample.id]) for name, sample in named],
+            "sides": [side(name, sample, scores[sample.id], legend) for name, sample in named],
             "tokens": list(zip(details["tokens"], details["token_weights"], strict=False)),
         }
         found.append(record["key"] | record | own)
     return found
 
 
-def extremes(pairs: list[Pair], scores: Scores) -> Iterator[tuple[str, list[Pair]]]:
+def extremes(pairs: list[Pair], scores: Scores, legend: Record) -> Iterator[tuple[str, list[Pair]]]:
     """For each model, its pairs by their gain in its first metric; the next metrics break ties."""
     ranked: dict[tuple[str, str], list[tuple[list[float], Pair]]] = defaultdict(list)
     for pair in pairs:
         plain, turned = (scores[sample.id] for sample in pair)
-        if names := [m for m in turned if m in plain and METRICS[m].higher_is_better]:
+        if names := [m for m in turned if m in plain and legend["higher_is_better"][m]]:
             ranked[model_of(pair), names[0]].append(([turned[m] - plain[m] for m in names], pair))
     for (model, metric), own in ranked.items():
         own.sort(key=lambda each: each[0])
@@ -132,4 +133,4 @@ def extremes(pairs: list[Pair], scores: Scores) -> Iterator[tuple[str, list[Pair
         hurt = [pair for gains, pair in own if gains[0] < 0]
         for word, some in [("helped", helped), ("hurt", hurt)]:
             count = f"{len(some):,} of {len(own):,} pairs are {word}"
-            yield f"Most {word} on {model}, by {LABELS[metric]} ({count})", some
+            yield f"Most {word} on {model}, by {legend['labels'][metric]} ({count})", some

@@ -8,22 +8,28 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from oracle_repro import __version__
-from oracle_repro.engine.columns import GAIN
-from oracle_repro.engine.experiment import OVERALL
+from oracle_repro.engine.names import GAIN, OVERALL
 from oracle_repro.engine.store import Store
 from oracle_repro.engine.store.files import Record
 from oracle_repro.errors import InputError
 from oracle_repro.fingerprint import fingerprint
-from oracle_repro.output.compared.page import comparison_page
-from oracle_repro.output.compared.stored import read_comparisons
-from oracle_repro.output.pages import LABELS, Grid, figure, span
+from oracle_repro.output.pages import figure, span
 from oracle_repro.output.report import gallery
 from oracle_repro.output.report.forest import forest
-from oracle_repro.output.runs import read_runs
-from oracle_repro.paper.definitions import ORACLE, PAPER, Table, load_table, table_numbers
+from oracle_repro.output.stored import read_comparisons, read_runs
+from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.findings import load_findings
-from oracle_repro.paper.results import IN_PART
-from oracle_repro.paper.rules import DIFFERS, INCONCLUSIVE, NOT_REPRODUCED, REPEATS, REPRODUCED
+from oracle_repro.paper.names import (
+    DIFFERS,
+    IN_PART,
+    INCONCLUSIVE,
+    NOT_REPRODUCED,
+    ORACLE,
+    PAPER,
+    REPEATS,
+    REPRODUCED,
+    table_numbers,
+)
 
 SIGNATURE = b'<p class="note">Written by oracle-repro '  # ends every release's page
 EXTREMES = 3  # pairs of each kind, for each model
@@ -35,18 +41,13 @@ OF_A_MINIATURE = {
 }
 
 
-def printed_grid(table: Table) -> Grid:
-    columns = list(dict.fromkeys(key[3] for key in table.printed))
-    labels, rows = table.protocols[PAPER].rows, []
-    for model, prompts, method in dict.fromkeys(key[:3] for key in table.printed):
-        values = [table.printed.get((model, prompts, method, column)) for column in columns]
-        forms = [".4f" if column in table.last_digit else ".2f" for column in columns]
-        texts = [
-            "" if v is None else figure(v, form) for v, form in zip(values, forms, strict=True)
-        ]
-        rows.append([model, prompts, labels[method].label, *texts])
-    header = ["Model", "Prompts", "Method", *(LABELS[column] for column in columns)]
-    return Grid(f"As printed in the paper; not measured here. {table.note}", header, rows, labels=3)
+def with_legend(run: Record) -> Record:
+    """A note of version 0.1.0 has none, and nor has that of a run which did not finish."""
+    if "legend" in run:
+        return run
+    from oracle_repro.output.legend import legend_of
+
+    return run | {"legend": legend_of(load_table(run["key"]["table"]), run["key"]["scale"])}
 
 
 def of_version_0_1(run: Record) -> Record:
@@ -54,8 +55,9 @@ def of_version_0_1(run: Record) -> Record:
     gains = [cell for cell in run["cells"] if cell["kind"] == GAIN]
     metrics = [cell["metric"] for cell in gains or run["cells"]]
     lead = OVERALL if OVERALL in metrics else metrics[0]
+    label = run["legend"]["labels"].get(lead, lead)
     found = [
-        f"{c['model']} on {c['prompts']}, {LABELS.get(lead, lead)}: {figure(c['value'], '+.2f')} "
+        f"{c['model']} on {c['prompts']}, {label}: {figure(c['value'], '+.2f')} "
         f"({span(c['interval'], '+.2f')}, {c['n']:,} pairs)"
         for c in gains
         if (c["method"], c["metric"]) == (ORACLE, lead)
@@ -65,7 +67,7 @@ def of_version_0_1(run: Record) -> Record:
 
 
 def summarise(run: Record) -> Record:
-    run = {"images": run["key"]["images"], "finished": "cells" in run} | run
+    run = {"images": run["key"]["images"], "finished": "cells" in run} | with_legend(run)
     if not run["finished"]:
         return run | {
             "standing": "unfinished: run it again to resume",
@@ -87,7 +89,8 @@ def summarise(run: Record) -> Record:
 
 
 def of_comparison(note: Record) -> Record:
-    from oracle_repro.output.compared.plot import draw_comparison, write_plot  # slow to import
+    from oracle_repro.output.compared.page import comparison_page  # these are slow to import
+    from oracle_repro.output.compared.plot import draw_comparison, write_plot
 
     answer, *parts = comparison_page(note["data"], in_detail=True)
     data, plot = note["data"], None
@@ -123,12 +126,13 @@ def render(root: Path, most_pairs: int) -> str:
         )
     runs.sort(key=lambda run: run["key"]["scale"] != PAPER)
     scores, numbers = gallery.image_scores(store, runs), {run["key"]["table"] for run in runs}
+    legend = max(runs, key=lambda run: run["date"])["legend"] if runs else gallery.NO_LEGEND
     extremes = [
         (title, cards)
-        for title, pairs in gallery.extremes(contents.pairs, scores)
-        if (cards := gallery.cards(store, pairs, scores, min(EXTREMES, most_pairs)))
+        for title, pairs in gallery.extremes(contents.pairs, scores, legend)
+        if (cards := gallery.cards(store, pairs, scores, legend, min(EXTREMES, most_pairs)))
     ]
-    cards = gallery.cards(store, contents.pairs, scores, most_pairs)
+    cards = gallery.cards(store, contents.pairs, scores, legend, most_pairs)
     checkpoints = {
         (m, name)
         for run in [*runs, *(note["data"] for note in notes)]
@@ -145,7 +149,6 @@ def render(root: Path, most_pairs: int) -> str:
         runs=runs,
         comparisons=comparisons,
         not_run=[number for number in table_numbers() if number not in numbers],
-        printed={number: asdict(printed_grid(load_table(number))) for number in numbers},
         findings=load_findings(),
         decides=any(run["tone"] for run in runs if run["key"]["scale"] == PAPER),
         extremes=extremes,

@@ -12,9 +12,10 @@ from numpy.random import Generator
 
 from oracle_repro.engine.cells import Cell, Place
 from oracle_repro.engine.statistics import Scores, estimate
-from oracle_repro.paper.definitions import PAPER, ROUNDS, VERDICT, Table
+from oracle_repro.paper.definitions import ROUNDS, Table
+from oracle_repro.paper.names import PAPER, REPRODUCED, VERDICT
 from oracle_repro.paper.rounds import Group, Question, add_seeds
-from oracle_repro.paper.rules import REPRODUCED, judge_group, judge_table
+from oracle_repro.paper.rules import judge_group, judge_table
 from oracle_repro.prompts.registry import PROMPT_SETS
 
 # The standard deviation of one pair's gain, as we assume it.
