@@ -13,8 +13,9 @@ from oracle_repro.bench.architecture import Architecture
 from oracle_repro.bench.plain import PlainObjective
 from oracle_repro.bench.run import PROMPT
 from oracle_repro.methods.calls import make_job
+from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.attention import AttentionObjective
-from oracle_repro.methods.oracle.loop import value_and_gradient
+from oracle_repro.methods.oracle.loop import Objective, value_and_gradient
 from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.models.borrow import borrowed
 from oracle_repro.process import tune
@@ -30,7 +31,7 @@ def main() -> None:
     one, two = (make_job(pipe, [PROMPT] * n, 0, height=SIDE, width=SIDE) for n in (1, 2))
     with borrowed(one.model):
         ours = AttentionObjective(one, Settings())
-        cases = {
+        cases: dict[str, tuple[Objective, Job]] = {
             "Plain, one prompt": (PlainObjective(one, Settings(), ours.token_weights), one),
             "Ours, one prompt": (ours, one),
             "Ours, two prompts": (AttentionObjective(two, Settings()), two),

@@ -17,7 +17,6 @@ from oracle_repro.output.pages import figure, span
 from oracle_repro.output.report import gallery
 from oracle_repro.output.report.forest import forest
 from oracle_repro.output.stored import read_comparisons, read_runs
-from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.findings import load_findings
 from oracle_repro.paper.names import (
     DIFFERS,
