@@ -45,6 +45,7 @@ def with_legend(run: Record) -> Record:
     if "legend" in run:
         return run
     from oracle_repro.output.legend import legend_of
+    from oracle_repro.paper.definitions import load_table
 
     return run | {"legend": legend_of(load_table(run["key"]["table"]), run["key"]["scale"])}
 
