@@ -10,6 +10,7 @@ from typer import Option
 from oracle_repro.cli.common import Device, plain_messages, prepare_folder
 from oracle_repro.errors import ModelUnavailableError, OracleError, OutOfMemoryError, choose
 from oracle_repro.output.terminal import progress_bar
+from oracle_repro.process import tune
 
 # Each file's name, and its module.
 FIGURES = {
@@ -60,4 +61,5 @@ def main(
 
 
 if __name__ == "__main__":
+    tune()
     typer.run(main)

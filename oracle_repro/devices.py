@@ -1,6 +1,8 @@
 """Checks a device and a dtype that a user named."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psutil
 import torch
@@ -29,6 +31,17 @@ def dtype_name(dtype: str | torch.dtype) -> str:
 
 def check_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
     return None if dtype is None else choose("dtype", dtype_name(dtype), DTYPES)
+
+
+@contextmanager
+def with_threads(count: int) -> Iterator[None]:
+    """Of PyTorch, on the CPU."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def free_memory() -> None:

@@ -9,8 +9,7 @@ from oracle_repro.engine.check.checklist import Checklist
 from oracle_repro.engine.check.trials import Scope
 from oracle_repro.engine.crew.local import Crew
 from oracle_repro.engine.crew.starting import crew_for
-from oracle_repro.engine.helpers import one_process_for_each_core
-from oracle_repro.engine.run import Answer, Result, run
+from oracle_repro.engine.run import Result, run
 from oracle_repro.engine.work import Work
 from oracle_repro.errors import NothingWorkedError
 from oracle_repro.output import runs
@@ -68,16 +67,15 @@ def measure(
             runs.note_result(first, plan)
         display.show([*result_page(first), "The baselines, which are not run yet, start now."])
 
-    def one_round(plan: TablePlan, answer: Answer | None = None) -> Result:
+    def another_round(wider: TablePlan) -> Result:
         work.losses.clear()  # it tries those samples again
-        with one_process_for_each_core(plan, display.say):
-            return run(plan, work, answer)
+        return run(wider, work)
 
     runs.note_start(plan)
     work = Work(display.progress, display.say, display.will_load)
-    result = conclude(plan, one_round(plan, answer))
+    result = conclude(plan, run(plan, work, answer))
     if options.decide:
-        stops = (rounds := Rounds(plan, result, one_round, until, display.say)).decide()
+        stops = (rounds := Rounds(plan, result, another_round, until, display.say)).decide()
         result = replace(conclude(rounds.plan, rounds.result), stops=stops, first_round=result)
     for line in work_done(result):
         display.say(line)

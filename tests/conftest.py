@@ -53,6 +53,14 @@ def one_gpu_for_all():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_helpers():
+    """They would not see what a test has patched."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("oracle_repro.engine.helpers.MOST_PROCESSES", 1)
+        yield
+
+
 @pytest.fixture(autouse=True, scope="module")
 def quick_collections():
     """A table collects garbage after each network, and would go through all imports each time."""

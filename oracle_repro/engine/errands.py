@@ -1,5 +1,6 @@
 """What a worker is asked to do. Nothing here touches a store."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from oracle_repro.devices import dtype_name, free_memory
+from oracle_repro.devices import dtype_name, free_memory, with_threads
 from oracle_repro.engine.crew.desk import Desk, Scorer
 from oracle_repro.engine.order import Order, Sample
 from oracle_repro.engine.provenance import environment, provenance
@@ -64,7 +65,9 @@ def draw_samples(
         batch = samples[rows := slice(len(drawn), len(drawn) + size)]
         part = earlier and Earlier(earlier.latents[rows], earlier.images[rows])
         try:
-            drawn += draw_together(shop, order, batch, part)
+            # Helpers have one thread each, and the times in a store must be alike.
+            with with_threads(1) if order.traits.miniature else nullcontext():
+                drawn += draw_together(shop, order, batch, part)
             continue
         except OutOfMemoryError:
             if not order.fits_memory or len(batch) == 1:

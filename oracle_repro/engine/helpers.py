@@ -17,16 +17,19 @@ from tempfile import TemporaryFile
 from typing import Any
 
 import torch
+from pydantic import BaseModel
 
 from oracle_repro import errors
-from oracle_repro.devices import free_bytes
+from oracle_repro.devices import free_bytes, with_threads
 from oracle_repro.engine.drawing import draw
-from oracle_repro.engine.plan import Plan
+from oracle_repro.engine.experiment import Experiment, Row
+from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.store import Store
-from oracle_repro.engine.survey import find_gaps
+from oracle_repro.engine.survey import Gaps
 from oracle_repro.engine.work import Work
 from oracle_repro.engine.workers import is_one_of_several
 from oracle_repro.fingerprint import fingerprint
+from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.process import cores
 from oracle_repro.progress import Say
 
@@ -57,44 +60,63 @@ def main() -> None:
         draw(plan, arms, Work())
 
 
+def fields_of(thing: BaseModel, **changes: Any) -> dict[str, Any]:
+    """Without its cached properties, which may hold networks or a user's code."""
+    return {name: getattr(thing, name) for name in type(thing).model_fields} | changes
+
+
+def part_for_helpers(experiment: Experiment, arms: list[Arm]) -> Experiment:
+    """These rows on these models, without any metric."""
+    rows = {arm.row: experiment.rows[arm.row] for arm in arms}
+    fields = fields_of(
+        experiment,
+        rows={name: Row(**fields_of(x, method=x.loaded.changed())) for name, x in rows.items()},
+        models={arm.model: experiment.models[arm.model] for arm in arms},
+        listings={arm.model: arm.listing for arm in arms},
+        gauges=[gauge for gauge in experiment.gauges if is_built_in(type(gauge))],
+        metrics=[],
+    )
+    return Experiment.model_construct(**fields)  # unchecked, as it may lack the reference
+
+
 @contextmanager
-def helpers(plan: Plan, count: int, say: Say) -> Iterator[None]:
+def helpers(count: int, job: object, say: Say) -> Iterator[None]:
     own = dict.fromkeys(("LOCAL_RANK", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     variables = os.environ | own | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    words = [sys.executable, "-P", "-c", PROGRAM]
+    words, started = [sys.executable, "-P", "-c", PROGRAM], []
     with ExitStack() as stack:
-        started = []
-        for _ in range(count):
-            said = stack.enter_context(TemporaryFile())
-            process = Popen(words, 0, stdin=PIPE, stdout=said, stderr=DEVNULL, env=variables)
-            stack.callback(stack.enter_context(process).kill)
-            started.append((process, said))
-        for process, _ in started:
-            with suppress(BrokenPipeError):
+        with suppress(OSError, AttributeError, TypeError, pickle.PicklingError):
+            data = pickle.dumps(job)  # a setting may be a metric with its network
+            for _ in range(count):
+                said = stack.enter_context(TemporaryFile())
+                process = Popen(words, 0, stdin=PIPE, stdout=said, stderr=DEVNULL, env=variables)
+                stack.callback(stack.enter_context(process).kill)
+                started.append((process, said))
+            for process, _ in started:
                 assert process.stdin
-                pickle.dump((fingerprint(), plan.experiment, plan.store.root), process.stdin)
+                process.stdin.write(data)
         yield
-        if any(process.poll() for process, _ in started):
-            say("A helper process stopped early, which cost time and nothing else.")
+        if len(started) < count or any(process.poll() for process, _ in started):
+            say("A helper process failed, which cost time and nothing else.")
         for process, said in started:
             process.kill()
+            process.wait()  # it shares the file's position
             said.seek(0)
             for message, category in map(json.loads, said):
                 errors.warn(message, getattr(errors, category))
 
 
 @contextmanager
-def one_process_for_each_core(plan: Plan, say: Say) -> Iterator[None]:
-    """Even a short run keeps to one thread, so that the times in a store can be compared."""
-    is_small = plan.device.type == "cpu" and all(arm.traits.miniature for arm in plan.arms)
-    if not is_small or plan.hired or is_one_of_several():
+def helped(plan: Plan, gaps: list[Gaps], say: Say) -> Iterator[None]:
+    """Helpers draw the rows that need neither a user's own code nor a large network."""
+    small = [each for each in gaps if not (each.arm.is_opaque or each.arm.order.may_be_large)]
+    is_alone = plan.device.type == "cpu" and not (plan.hired or is_one_of_several())
+    threads, room = torch.get_num_threads(), free_bytes(torch.device("cpu")) // BYTES_EACH
+    count = min(threads, cores(), room, MOST_PROCESSES) - 1
+    if not is_alone or count < 1 or sum(each.images for each in small) < FEWEST_IMAGES:
         yield
         return
-    threads, images = torch.get_num_threads(), sum(each.images for each in find_gaps(plan))
-    count = min(threads, cores(), MOST_PROCESSES, free_bytes(plan.device) // BYTES_EACH)
-    torch.set_num_threads(1)
-    try:
-        with helpers(plan, count - 1 if images >= FEWEST_IMAGES else 0, say):
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    part = part_for_helpers(plan.experiment, [each.arm for each in small])
+    job = fingerprint(), part, plan.store.root.absolute()
+    with helpers(count, job, say), with_threads(threads - count):
+        yield

@@ -29,3 +29,9 @@ class Order:
     batch_size: int
     fits_memory: bool  # a GPU may take as many samples at once as it has room for
     wider: bool = False  # than the precision of `setup`
+
+    @property
+    def may_be_large(self) -> bool:
+        """Whether it may load more than a miniature's networks."""
+        has_large_scorer = any(metric.may_be_large() for metric in self.method.scorers)
+        return not self.traits.miniature or self.runs_plugin or has_large_scorer

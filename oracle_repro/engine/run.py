@@ -10,6 +10,7 @@ from oracle_repro.engine.cells import Cell, make_cells
 from oracle_repro.engine.drawing import draw
 from oracle_repro.engine.failures import Loss
 from oracle_repro.engine.gathering import Expense, expense_of
+from oracle_repro.engine.helpers import helped
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.scoring import score
 from oracle_repro.engine.store.files import key_of
@@ -84,8 +85,10 @@ def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> R
         return Result(plan, arms, work, cells, list(map(expense_of, arms)))
 
     first, rest = plan.stages
-    make(first)
-    if answer and plan.experiment.focus and any(g.has_work and not g.arm.comes_first for g in gaps):
-        answer(result_of(first))
-    make(rest)
+    with helped(plan, gaps, work.say):
+        make(first)
+        is_partial = any(each.has_work for each in gaps if not each.arm.comes_first)
+        if answer and plan.experiment.focus and is_partial:
+            answer(result_of(first))
+        make(rest)
     return result_of(plan.arms)

@@ -31,6 +31,7 @@ def export_geneval(images: Iterable[Image], prompts: Sequence[Prompt], out: Path
                 folders[record] = root / f"{len(folders):05}"
                 (folders[record] / "samples").mkdir(parents=True)
                 (folders[record] / "metadata.jsonl").write_text(record + "\n", encoding="utf-8")
-            image.save(folders[record] / "samples" / f"{samples[record]:04}.png")
+            path = folders[record] / "samples" / f"{samples[record]:04}.png"
+            image.save(path, compress_level=1)  # the default takes far longer
             samples[record] += 1
         root.replace(out)

@@ -22,12 +22,6 @@ BUDGETS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def no_helpers(monkeypatch):
-    """They would not see what a test has patched."""
-    monkeypatch.setattr("oracle_repro.engine.helpers.MOST_PROCESSES", 1)
-
-
 @pytest.fixture(scope="session")
 def world(tmp_path_factory, scorer_files, narrow_npnet):
     root = tmp_path_factory.mktemp("rehearsal")

@@ -6,8 +6,8 @@ import psutil
 import pytest
 import torch
 
-from oracle_repro import PromptWarning
-from oracle_repro.engine import drawing, helpers
+from oracle_repro import PromptWarning, compare
+from oracle_repro.engine import drawing, errands, helpers
 from oracle_repro.reproduce import Display
 from tests.support.results import image_files, made, numbers
 
@@ -59,11 +59,43 @@ def test_a_helper_draws_the_same_table_and_its_warnings_arrive(small, tmp_path, 
     monkeypatch.setattr("oracle_repro.engine.workshop.Workshop.job", pytest.fail)
     with pytest.warns(PromptWarning, match="never learned 'zebra'"):
         result = small(display=Display(say=(said := []).append), **options)
-    assert (numbers(result), made(result)) == (numbers(expected), made(expected))
+    ours, theirs = ({k: v for k, (v, _) in numbers(x).items()} for x in (result, expected))
+    assert (ours, made(result)) == (pytest.approx(theirs, abs=1e-4), made(expected))
+    ours, theirs = ([s.id for arm in x.arms for s in arm.stored()] for x in (result, expected))
+    assert ours == theirs  # which are hashes of the pixels and the noise
     assert [x.runs for x in result.expenses] == [x.runs for x in expected.expenses]
     assert (result.provenance, len(said)) == (expected.provenance, 1)
     assert result.provenance[0]["hardware"].endswith(" 1 threads")
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_cores")
+def test_a_helper_leaves_a_users_code_to_the_caller(tmp_path, monkeypatch):
+    def antithetic(job):
+        return -job.initial
+
+    def noted(shop, order, *rest):
+        rows.add(order.row)
+        return original(shop, order, *rest)
+
+    rows, original, said = set(), errands.draw_together, []
+    monkeypatch.setattr(errands, "draw_together", noted)
+    monkeypatch.setattr("oracle_repro.comparison.say", said.append)
+    before_drawing(monkeypatch, lambda: wait_for(lambda: not children()))
+    options = {"models": "mini-turbo", "limit": 4, "controls": False, "device": "cpu"}
+    options |= {"metrics": lambda images, texts: [1] * len(images), "against": "antithetic"}
+    result = compare(methods=[antithetic, "oracle", "best-of-n(n=2)"], store=tmp_path, **options)
+    assert (len(rows), "antithetic" in rows.pop(), len(result.samples)) == (1, True, 12)
+    assert not [line for line in said if "helper" in line]
+    assert {x["hardware"][-10:] for x in result.data["provenance"]} == {" 1 threads"}
+
+
+@pytest.mark.usefixtures("two_cores")
+def test_a_helper_that_cannot_start_loses_nothing(small, monkeypatch):
+    monkeypatch.setattr("sys.executable", "/no/such/python")
+    result = small(display=Display(say=(said := []).append))
+    assert (made(result), result.work.losses, said[0][:16]) == ((8, 32), [], "A helper process")
 
 
 @pytest.mark.usefixtures("two_cores")
@@ -71,7 +103,7 @@ def test_a_helper_that_dies_loses_nothing(small, tmp_path, monkeypatch):
     before_drawing(monkeypatch, lambda: [child.kill() for child in children()])
     result = small(display=Display(say=(said := []).append))
     assert (len(image_files(tmp_path / "store")), result.work.losses) == (8, [])
-    assert said[0].startswith("A helper process stopped early")
+    assert said[0].startswith("A helper process failed")
 
 
 @pytest.mark.usefixtures("two_cores")

@@ -39,7 +39,8 @@ class Desk:
     def holding(self, key: Any, make: Callable[[], T], is_large: bool) -> T:
         if key != self.key:
             self.clear()
-            self.key, self.held, self.is_large = key, make(), is_large
+            self.key, self.held = key, make()
+        self.is_large |= is_large
         held: T = self.held
         return held
 
@@ -51,9 +52,7 @@ class Desk:
                 *self.shop(replace(order, wider=False)).pipe.components.values()
             )
             load = partial(self.load_wider, order, needed)
-        shop = self.holding(key, partial(Workshop, load), not order.traits.miniature)
-        self.is_large |= order.runs_plugin or any(x.may_be_large() for x in order.method.scorers)
-        return shop
+        return self.holding(key, partial(Workshop, load), order.may_be_large)
 
     def load_wider(self, order: Order, needed: int) -> Any:
         """The same files in the next wider precision, in which the weights take `needed` bytes."""
