@@ -1,6 +1,7 @@
 """What the package raises. Each message says what to do."""
 
 import inspect
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -106,10 +107,11 @@ class DetectorWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """At the user's own line, however deep in the package this is called."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("oracle_repro."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    frames = traceback.walk_stack(inspect.currentframe())
+    names = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    # The outermost of our frames, since a progress bar or a decorator may lie between two.
+    depth = max(i for i, name in enumerate(names) if name.startswith("oracle_repro."))
+    warnings.warn(message, category, stacklevel=depth + 2)
 
 
 def check_integer(name: str, value: Any, low: int, high: int) -> int:

@@ -6,6 +6,7 @@ linear, so each sample's gradient is brought to a good size on its way in, and b
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -91,3 +92,8 @@ def through(network: Callable[[Tensor], T], x: Tensor, dtype: torch.dtype) -> T:
     outputs = Rescaled.apply(flat, x.float())
     result: T = tree_unflatten(outputs, layouts[0])
     return result
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    is_known = torch.amp.is_autocast_available(device.type)
+    return torch.autocast(device.type, enabled=False) if is_known else nullcontext()

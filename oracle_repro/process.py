@@ -1,10 +1,13 @@
-"""Settings of a whole process. Only one that we start gets them, and never a user's script."""
+"""What a process may use, and how we set up our own. A user's script is left as it is."""
 
 import atexit
 import ctypes
 import gc
+import math
 import os
 import platform
+from contextlib import suppress
+from pathlib import Path
 
 # glibc's names for two of its settings, as `mallopt` and the environment know them.
 MALLOC = {"MALLOC_TRIM_THRESHOLD_": (-1, 2**29), "MALLOC_MMAP_THRESHOLD_": (-3, 2**25)}
@@ -12,6 +15,13 @@ MALLOC = {"MALLOC_TRIM_THRESHOLD_": (-1, 2**29), "MALLOC_MMAP_THRESHOLD_": (-3, 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def container_bytes(limit: Path = Path("/sys/fs/cgroup/memory.max")) -> float:
+    """A container's limit, which the machine's free memory does not show."""
+    with suppress(OSError, ValueError):  # without one, the file is absent or says "max"
+        return int(limit.read_bytes())
+    return math.inf
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,7 @@
 """Whether the two versions give the same, and how far half precision is from float32."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from oracle_repro.methods.oracle.loop import value_and_gradient
 from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.methods.sphere import angle_between, tangent
 from oracle_repro.models.borrow import borrowed
+from oracle_repro.models.families import model_for
 
 # The largest relative differences that are put down to rounding. The objective is a long sum, in
 # which rounding cancels, so it is the sharpest check.
@@ -53,6 +55,7 @@ def precisions(job: Job, settings: Settings) -> dict[str, float | None]:
     steps = {}
     for name in ("float32", "float16", "bfloat16"):  # each loses more digits than the one before
         nn.Module.to(job.model.denoiser, DTYPES[name])
+        job = replace(job, model=model_for(job.model.pipe))  # a view keeps the dtype that it found
         with borrowed(job.model):
             objective = AttentionObjective(job, settings)
             gradient = value_and_gradient(objective, z := job.initial.float())[1]

@@ -10,7 +10,7 @@ from oracle_repro.engine.cells import Cell, make_cells
 from oracle_repro.engine.drawing import draw
 from oracle_repro.engine.failures import Loss
 from oracle_repro.engine.gathering import Expense, expense_of
-from oracle_repro.engine.helpers import helped
+from oracle_repro.engine.helpers import Helpers
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.scoring import score
 from oracle_repro.engine.store.files import key_of
@@ -74,21 +74,24 @@ def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> R
     for arm in (arm for arm in plan.arms if key_of(arm.fields) != key_of(arm.shelf.fields)):
         del vars(arm)["shelf"]  # a file's hash was not known before it was here
 
-    def make(arms: list[Arm]) -> None:
-        # Scoring waits for the images, so that a model and a scorer never share the memory.
-        draw(plan, arms, work)
-        score(plan, arms, work)
-
     def result_of(arms: list[Arm]) -> Result:
         cells = make_cells(Summaries(plan, get_ready), arms, losses := dict[Any, Loss]())
         work.losses += losses.values()
         return Result(plan, arms, work, cells, list(map(expense_of, arms)))
 
+    # Scoring waits for the images, so that a model and a scorer never share the memory.
     first, rest = plan.stages
-    with helped(plan, gaps, work.say):
-        make(first)
+    with Helpers(plan, gaps, work.say) as helpers:
+        helpers.start()
+        with helpers.beside():
+            draw(plan, first, work)
+        with helpers.beside():
+            score(plan, first, work)
         is_partial = any(each.has_work for each in gaps if not each.arm.comes_first)
         if answer and plan.experiment.focus and is_partial:
             answer(result_of(first))
-        make(rest)
+        with helpers.beside():
+            draw(plan, rest, work)
+        helpers.dismiss()
+    score(plan, rest, work)
     return result_of(plan.arms)

@@ -1,4 +1,4 @@
-"""Keeps the values of metrics of a whole set. At the paper's scale, a row's FID takes minutes."""
+"""Keeps the values of metrics of a whole set. The jackknife of one row's FID can take minutes."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from oracle_repro.engine.plan import Plan
 from oracle_repro.engine.statistics import Scores, leave_out
-from oracle_repro.errors import ReadOnlyStoreError
+from oracle_repro.errors import StoreError
 from oracle_repro.metrics.base import Metric, Rows
 from oracle_repro.plugins.ownership import is_built_in
 
@@ -37,6 +37,6 @@ class Summaries:
         if note := self.plan.store.note(KIND, fields):
             return np.array(note["values"])
         values = compute()
-        with suppress(ReadOnlyStoreError):
+        with suppress(StoreError):  # it can be computed again
             self.plan.store.write_note(KIND, fields, {"values": values.tolist()})
         return values

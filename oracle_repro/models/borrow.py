@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from oracle_repro.models.base import Model
 from oracle_repro.models.keywords import Sampling
 from oracle_repro.models.threads import TURN
+from oracle_repro.precision import without_autocast
 
 
 def ordinary(tensor: Tensor) -> Tensor:
@@ -81,8 +82,7 @@ def borrowed(model: Model, sampling: Sampling | None = None) -> Iterator[None]:
     with TURN, ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
-        if torch.amp.is_autocast_available(kind := model.device.type):
-            stack.enter_context(torch.autocast(kind, enabled=False))  # logits need float32
+        stack.enter_context(without_autocast(model.device))  # logits need float32
         # A compiled network does not see new hooks, and cannot be stopped half way.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         # As at the end of a pipeline call, offloaded models go back to the CPU.

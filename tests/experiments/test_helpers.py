@@ -1,6 +1,11 @@
 """The processes that help with a miniature table on a CPU."""
 
+import sys
 import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
@@ -8,7 +13,11 @@ import torch
 
 from oracle_repro import PromptWarning, compare
 from oracle_repro.engine import drawing, errands, helpers
+from oracle_repro.paper.definitions import load_table
+from oracle_repro.paper.selection import Options, plan_table
+from oracle_repro.process import container_bytes
 from oracle_repro.reproduce import Display
+from tests.support.commands import ROOT
 from tests.support.results import image_files, made, numbers
 
 
@@ -22,8 +31,8 @@ def two_cores(monkeypatch):
     torch.set_num_threads(before)
 
 
-def children():
-    found = psutil.Process().children()
+def children(parent=None):
+    found = (parent or psutil.Process()).children()
     return [x for x in found if helpers.PROGRAM in (x.as_dict(["cmdline"])["cmdline"] or ())]
 
 
@@ -57,8 +66,11 @@ def test_a_helper_draws_the_same_table_and_its_warnings_arrive(small, tmp_path, 
 
     before_drawing(monkeypatch, lambda: wait_for(lambda: not children()))
     monkeypatch.setattr("oracle_repro.engine.workshop.Workshop.job", pytest.fail)
-    with pytest.warns(PromptWarning, match="never learned 'zebra'"):
+    (tmp_path / "sitecustomize.py").write_text("print('a banner', flush=True)")
+    monkeypatch.setattr("sys.path", [str(tmp_path), *sys.path, tmp_path])  # a Path too
+    with pytest.warns(PromptWarning, match="never learned 'zebra'") as warned:
         result = small(display=Display(say=(said := []).append), **options)
+    assert Path(warned.pop(PromptWarning).filename).name == "conftest.py"
     ours, theirs = ({k: v for k, (v, _) in numbers(x).items()} for x in (result, expected))
     assert (ours, made(result)) == (pytest.approx(theirs, abs=1e-4), made(expected))
     ours, theirs = ([s.id for arm in x.arms for s in arm.stored()] for x in (result, expected))
@@ -119,8 +131,54 @@ def test_an_interruption_ends_the_helpers(small, monkeypatch):
     assert ([x.is_running() for x in started], torch.get_num_threads()) == ([False], 2)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("two_cores")
-def test_a_short_run_starts_none(small, monkeypatch):
-    monkeypatch.setattr(helpers, "Popen", pytest.fail)
-    assert made(small(limit=3)) == (6, 24)
-    assert made(small(limit=4)) == (2, 8)
+def test_a_helpers_warnings_outlive_an_interruption(small, tmp_path, monkeypatch):
+    def interrupt():
+        wait_for(lambda: not children())
+        raise KeyboardInterrupt
+
+    (prompts := tmp_path / "prompts.txt").write_text("a red ring\na zebra\na blue cross\na ring")
+    before_drawing(monkeypatch, interrupt)
+    with pytest.warns(PromptWarning, match="zebra"), pytest.raises(KeyboardInterrupt):
+        small(prompts=[str(prompts)], metrics=["mini-clip"])
+
+
+@pytest.mark.slow
+def test_a_helper_ends_when_its_parent_is_killed(tmp_path):
+    program = "from oracle_repro.engine import helpers as h; h.how_many = lambda *_: 1; "
+    program += "from oracle_repro.cli import app; app()"
+    words = "table", "2", "--mini", "--device=cpu", "--seeds=50", f"--store={tmp_path}"
+    with psutil.Popen([sys.executable, "-c", program, *words], cwd=ROOT) as parent:
+        try:
+            wait_for(lambda: children(parent) and image_files(tmp_path))
+            (helper,) = children(parent)
+        finally:
+            parent.kill()
+    try:
+        wait_for(lambda: not helper.is_running() or helper.status() == psutil.STATUS_ZOMBIE)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            helper.kill()
+
+
+@pytest.mark.usefixtures("two_cores")
+def test_helpers_start_only_where_they_help(tmp_path, monkeypatch):
+    plan = plan_table(load_table(3), "mini", Options(store=tmp_path, device="cpu"))
+    monkeypatch.setattr(helpers, "free_bytes", lambda device: 10**11)
+    assert [helpers.how_many(plan, images) for images in (7, 8)] == [0, 1]
+    assert helpers.how_many(replace(plan, hired=plan.crew), 8) == 0
+    assert helpers.how_many(replace(plan, device=torch.device("cuda")), 8) == 0
+    for limit, count in [("max\n", 1), ("3000000000\n", 0)]:
+        (file := tmp_path / "memory.max").write_text(limit)
+        with monkeypatch.context() as container:
+            container.setattr(helpers, "container_bytes", partial(container_bytes, file))
+            assert helpers.how_many(plan, 8) == count
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    assert helpers.how_many(plan, 8) == 0
+
+
+def test_the_callers_autocast_changes_nothing_in_the_store(small, tmp_path):
+    with torch.autocast("cpu"):
+        found = numbers(small(store=tmp_path / "cast"))
+    assert found == numbers(small())
