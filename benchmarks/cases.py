@@ -45,6 +45,7 @@ EXPORT = f"export-geneval ../images-5750 --prompts shapes --per-prompt {PER_PROM
 CASES = {
     **{f"table{n}": Case(command(f"table {n} --mini"), 2) for n in range(1, 9)},
     "table4-workers": Case(command("table 4 --mini --workers 2"), 2, instead="table4"),
+    "table4-floor": Case(("-m", "benchmarks.floor"), is_new=True),
     "table4-small": Case(command("table 4 --mini --limit 5")),
     **{f"warm{n}": Case(command(f"table {n} --mini"), 3, after=f"table{n}") for n in range(1, 9)},
     "dry-run": Case(command("table 4 --mini --dry-run"), 3, after="table4"),
