@@ -1,4 +1,4 @@
-"""What is timed. Each case is one process, from its start to its exit."""
+"""What is timed. Each case is one command, from its start to its exit."""
 
 import random
 from dataclasses import dataclass
