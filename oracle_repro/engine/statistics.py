@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 TAIL = 0.025  # the chance that the truth lies beyond one end of an interval
 JACKKNIFE_GROUPS = 20
 FEWEST_PROMPTS = 40  # with fewer, a skewed score's interval misses more often than it claims
-FEWEST_IN_CATEGORY = 10  # a category weighs as much as any other, however few prompts it has
+FEWEST_IN_CATEGORY = 10  # with fewer, a category cannot show its own spread
 
 Scores = NDArray[np.float64]  # (prompts, seeds), with NaN for a sample that was lost
 Interval = tuple[float, float]
@@ -61,6 +61,13 @@ class Stratum(NamedTuple):
         return np.asarray((self.means - self.mean) * self.sizes / self.sizes.sum())
 
 
+def errors_of(scores: Scores, copies: NDArray[np.intp]) -> Scores:
+    """What each distinct prompt adds to the error of the scores' mean. A lost one adds nothing,
+    and keeps its place, so that two metrics' errors can be added prompt by prompt."""
+    offsets = np.nansum(scores - np.nanmean(scores), axis=1)
+    return np.bincount(copies, offsets) / np.count_nonzero(~np.isnan(scores))
+
+
 class Spread(NamedTuple):
     variance: float
     freedom: float
@@ -69,22 +76,25 @@ class Spread(NamedTuple):
 
 def spread_of(strata: list[Stratum]) -> Spread:
     """Of the mean of the strata's means. The degrees of freedom are Satterthwaite's."""
-    if min(len(each.means) for each in strata) < 2:  # then the categories stand in for prompts
-        means = np.concatenate([each.means for each in strata])
-        weights = np.concatenate([each.sizes / each.sizes.sum() for each in strata])
-        strata = [Stratum(means, weights)]
+    every = np.concatenate([each.means for each in strata])
     variances, thirds, freedoms = [], [], []
     for stratum in strata:
         shares, count = stratum.shares() / len(strata), len(stratum.means)
-        variances.append(float(shares @ shares) * count / (count - 1))
-        thirds.append(float(np.sum(shares**3)) * count**2 / ((count - 1) * max(1, count - 2)))
+        variance = float(shares @ shares) * count / max(1, count - 1)
         # A prompt with most of the images leaves the others little to say.
-        freedoms.append(max(1.0, stratum.sizes.sum() ** 2 / (stratum.sizes @ stratum.sizes) - 1))
+        worth = float(stratum.sizes.sum() ** 2 / (stratum.sizes @ stratum.sizes))
+        if strata[1:] and count < FEWEST_IN_CATEGORY:
+            # So few prompts often agree by chance. They are taken to vary as much as all do.
+            variance = max(variance, float(every.var(ddof=1)) / worth / len(strata) ** 2)
+            worth = FEWEST_IN_CATEGORY
+        variances.append(variance)
+        thirds.append(float(shares**2 @ shares) * count**2 / max(1, count - 1) / max(1, count - 2))
+        freedoms.append(max(1.0, worth - 1))
     # Equal scores can leave a trace of rounding, which is no spread.
-    if (variance := sum(variances)) <= 1e-24 * max(each.means @ each.means for each in strata):
+    if (variance := sum(variances)) <= 1e-24 * (every @ every):
         return Spread(0, sum(freedoms), 0)
     freedom = 1 / sum((v / variance) ** 2 / f for v, f in zip(variances, freedoms, strict=True))
-    return Spread(variance, freedom, sum(thirds) / variance**1.5)
+    return Spread(variance, min(freedom, len(every) - 1), sum(thirds) / variance**1.5)
 
 
 def students(value: float, spread: Spread, tail: float) -> Interval:
@@ -134,7 +144,6 @@ def estimate(
     spread = spread_of(strata) if prompts > 1 else Spread(0, 0, 0)
     # Each category weighs the same, so a small one makes the whole less certain.
     worth = round(len(strata) ** 2 / sum(1 / len(each.means) for each in strata))
-    too_few = worth < FEWEST_PROMPTS or min(len(x.means) for x in strata) < FEWEST_IN_CATEGORY
     if bounds is None:
         interval = students(value, spread, tail) if prompts > 1 else None
     else:
@@ -145,7 +154,7 @@ def estimate(
     by_seeds = [each.seed_variance for each in strata if each.seed_variance is not None]
     is_known = spread.variance and len(by_seeds) == len(strata)
     share = min(1.0, sum(by_seeds) / len(strata) ** 2 / spread.variance) if is_known else None
-    return Estimate(value, interval, n, prompts, share, too_few)
+    return Estimate(value, interval, n, prompts, share, prompts < FEWEST_PROMPTS)
 
 
 def within(found: Estimate, limits: Interval, scale: float) -> Estimate:

@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from oracle_repro.engine.statistics import FEWEST_IN_CATEGORY, FEWEST_PROMPTS
+from oracle_repro.engine.statistics import FEWEST_PROMPTS
 
 FEW = "*"
-FEW_NOTE = (
-    f"{FEW} Too few prompts: with under {FEWEST_PROMPTS} different ones, or under "
-    f"{FEWEST_IN_CATEGORY} in a category, an interval can be too narrow."
-)
+FEW_NOTE = f"{FEW} Too few prompts: with under {FEWEST_PROMPTS}, an interval can be too narrow."
 
 
 @dataclass(frozen=True)

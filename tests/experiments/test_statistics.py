@@ -39,7 +39,7 @@ def test_a_long_tail_lengthens_its_own_side():
 
 
 def test_categories_have_welchs_degrees_of_freedom():
-    a, b = np.array([[-1.0], [0], [1]]), np.array([[-9.0], [-3], [3], [9]])
+    a, b = np.linspace(-1, 1, 10)[:, None], np.linspace(-9, 9, 13)[:, None]
     welch = stats.ttest_ind(a[:, 0], -b[:, 0], equal_var=False).confidence_interval()
     assert estimate([a, b]).interval == pytest.approx(np.array(welch) / 2)
 
@@ -61,13 +61,23 @@ def test_a_table_takes_copies_for_one_prompt(small, tmp_path):
     assert level.interval == pytest.approx(estimate([scores]).interval)
 
 
-@pytest.mark.parametrize("sizes", [(2, 44), (5, 200), (9, 9, 9, 9, 9), (11, 200), (15, 60)])
-def test_unequal_categories_are_covered_or_called_too_few(sizes):
+@pytest.mark.parametrize(
+    "sizes", [(1, 20, 20, 20), (2, 44), (5, 200), (9, 9, 9, 9, 9), (11, 200), (15, 60)]
+)
+def test_unequal_categories_are_covered(sizes):
     rng, chances = np.random.default_rng(0), [0.243, 0.653, 0.104]
     runs = ([rng.choice([-1.0, 0, 1], (n, 1), p=chances) for n in sizes] for _ in range(1000))
     found = [estimate(run, (-1, 1)) for run in runs]
-    assert found[0].too_few == (min(sizes) < 10)
-    assert found[0].too_few or sum(x.interval[0] <= -0.139 <= x.interval[1] for x in found) >= 920
+    assert not found[0].too_few
+    assert sum(x.interval[0] <= -0.139 <= x.interval[1] for x in found) >= 930
+
+
+def test_a_small_category_widens_an_interval_and_leaves_a_clear_gain_clear():
+    rng = np.random.default_rng(0)
+    large = [1.0 * (rng.random((20, 8)) < 0.11) for _ in range(5)]
+    few, many = (estimate([*large, np.zeros((n, 8))], (-1, 1)) for n in (3, 20))
+    assert not few.too_few
+    assert 0 < few.interval[0] < many.interval[0]
 
 
 def test_the_seeds_share_of_the_variance():

@@ -57,6 +57,12 @@ def rare_harm(seeds: int, rng: Generator, prompts: int) -> list[Stratum]:
     return [Stratum.of(1.0 * (rng.random(size) < after) - (rng.random(size) < 0.95))]
 
 
+def small_category(rng: Generator, prompts: int) -> list[Stratum]:
+    """A gain in accuracy, in six categories. One has three prompts, whose images change more often."""
+    sizes = [(3, 0.4), *[(math.ceil((prompts - 3) / 5), 0.2)] * 5]
+    return [Stratum.of(1.0 * (rng.random((n, 4)) < p) - (rng.random((n, 4)) < p)) for n, p in sizes]
+
+
 CASES = {
     "Normal scores": Case(normal, 0),
     f"{COPIES} copies of each prompt": Case(copied, 0),
@@ -64,6 +70,7 @@ CASES = {
     "Rare large gains": Case(rare_jumps, 0.3),
     "An accuracy of 90%": Case(partial(accuracy, 1), 0.9, (0, 1)),
     "The same in six categories": Case(partial(accuracy, 6), 0.9, (0, 1)),
+    "A gain, with one small category": Case(small_category, 0, (-1, 1)),
     "A rare loss of accuracy": Case(partial(rare_harm, 1), -0.075, (-1, 1)),
     "The same with ten seeds": Case(partial(rare_harm, 10), -0.075, (-1, 1)),
 }
