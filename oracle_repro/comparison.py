@@ -125,6 +125,7 @@ def compare(
         num_inference_steps, guidance_scale, negative_prompt, true_cfg_scale, height, width: As for
             a pipeline.
         dtype, device, batch_size: How the models run.
+        offload: Keep each network on the CPU until it is called, to fit a smaller GPU.
         cluster: A Dask client, or its scheduler's address, whose workers do the work.
         workers: The number of workers to start here instead, each on a GPU or on its own cores.
         store: The folder that keeps all work. By default "outputs/store".

@@ -71,6 +71,7 @@ def size(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
-def check_room(device: torch.device, needed: int) -> None:
+def check_room(device: torch.device, needed: int, advice: str = "") -> None:
     if needed > (free := free_bytes(device)):
-        raise OutOfMemoryError(f"The weights take {size(needed)}; {device} has {size(free)} free.")
+        problem = f"The weights take {size(needed)}; {device} has {size(free)} free."
+        raise OutOfMemoryError(f"{problem} {advice}".strip())

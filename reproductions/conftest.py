@@ -1,5 +1,6 @@
 """Makes a test of each table and claim, measures each table once, and prints it at the end."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from rich.console import Console
 from oracle_repro import OracleError
 from oracle_repro.cli.common import terminal_display
 from oracle_repro.engine.store import DEFAULT_STORE
+from oracle_repro.errors import PromptWarning
 from oracle_repro.output import runs
 from oracle_repro.output.formats import print_page
 from oracle_repro.output.tables import result_page
@@ -45,11 +47,13 @@ def options_for(config, table, scale, store=DEFAULT_STORE):
         metrics=metrics,
         reading=given.reading,
         limit=given.limit,
+        all_prompts=given.all_prompts,
         seeds=given.seeds,
         decide=given.decide,
         hours=given.hours,
         dtype=given.dtype,
         device=given.device,
+        offload=given.offload,
         store=Path(given.store or store),
     )
 
@@ -116,7 +120,12 @@ def measurer(pytestconfig):
         # The first of several workers speaks for all; pytest-xdist passes its standard error on.
         speaks = not is_worker or pytestconfig.workerinput["workerid"] == "gw0"
         display = terminal_display() if speaks else Display()
-        with capture.global_and_fixture_disabled():
+        # The published sets hold prompts that are too long for CLIP, which must not fail their
+        # images. A test's own filter would not do, since workers measure before any test starts.
+        with (
+            warnings.catch_warnings(action="default", category=PromptWarning),
+            capture.global_and_fixture_disabled(),
+        ):
             display.say("")  # pytest has left its line open
             result = run_table(
                 table.number,

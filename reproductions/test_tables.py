@@ -22,9 +22,6 @@ from oracle_repro.paper.names import (
     VERDICT,
 )
 
-# The published sets hold a few prompts that are too long for CLIP.
-pytestmark = pytest.mark.filterwarnings("default::oracle_repro.errors.PromptWarning")
-
 
 def test_table(measure, pytestconfig, table, scale):
     result = measure(table, scale)

@@ -26,6 +26,8 @@ def options_of(given: dict[str, Any]) -> dict[str, Any]:
 
     given = {PLURALS.get(name, name): value for name, value in given.items()}
     options = {x: given[x] for x in Request.model_fields if given.get(x) not in (None, [])}
+    if not options.get("offload"):  # a flag that is left out must not replace a file's entry
+        options.pop("offload", None)
     if "prompts" in options:
         options["prompts"] = {source: source for source in options["prompts"]}  # they are no texts
     if "budget" in options:

@@ -14,6 +14,7 @@ from oracle_repro.cli.common import (
     Device,
     Format,
     Json,
+    Offload,
     Workers,
     chosen_format,
     plain_messages,
@@ -53,12 +54,18 @@ def table(
     metric: Annotated[list[str] | None, Option(help="Only this metric of the table.")] = None,
     reading: Annotated[str, Option(help="Of Oracle: paper or released.")] = "paper",
     limit: Annotated[int | None, Option(help="Only the first N prompts.")] = None,
-    seeds: Annotated[int | None, Option(help="Images for each prompt and method.")] = None,
+    all_prompts: Annotated[
+        bool, Option("--all-prompts", help="Run Stable Noise on every prompt, and not on a few.")
+    ] = False,
+    seeds: Annotated[
+        int | None, Option(help="Images for each prompt and method. No more are then added.")
+    ] = None,
     decide: Annotated[
-        bool, Option("--decide", help="Add seeds in rounds, until Oracle's gains are decided.")
+        bool, Option("--decide", help="Add seeds until it is decided, and run no baseline.")
     ] = False,
     hours: Annotated[
-        float | None, Option(help="With --decide: start no round that would end later.")
+        float | None,
+        Option(help="Start no round of seeds that would end later. Default: 12 of drawing in all."),
     ] = None,
     store: Annotated[Path, Option(help="Keeps all work, for a rerun.")] = Path("outputs/store"),
     dry_run: DryRun = False,
@@ -72,6 +79,7 @@ def table(
     json_output: Json = False,
     device: Device = None,
     dtype: Annotated[str | None, Option(help="Of the models. Default: the table's.")] = None,
+    offload: Offload = False,
     batch_size: Annotated[int | None, Option(help="Default: the table's.")] = None,
     cluster: Cluster = None,
     workers: Workers = None,
@@ -106,7 +114,7 @@ def table(
         elif dry_run:
             plan, ahead = rehearsal.dry_run(*request)
             rows = [asdict(row) for row in ahead.rows]
-            page = forecast_page(heading(plan), ahead, plan.fitted_budgets)
+            page = forecast_page(heading(plan), ahead, rehearsal.notes_ahead(plan))
             show(form, page, data.forecast_json(plan, ahead), data.of_table(plan, rows))
         elif fetch or check:
             inspect(request, Scope(True, random_weights, size) if check else None, form)

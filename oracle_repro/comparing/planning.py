@@ -113,6 +113,11 @@ def first_plan(
             "A pipeline in memory cannot be sent to workers; save it with save_pretrained, and "
             "give its folder as the model."
         )
+    if request.offload and any(variant.listing.lent for variant in variants.values()):
+        raise InputError(
+            "offload is for the models that compare loads; call enable_model_cpu_offload() on "
+            "your own pipeline."
+        )
     sets, is_remote = prompt_sets(request, is_miniature, load), crew and crew.is_remote
     device = worker_device(None) if is_remote else device_for(request, variants, will_run)
     draws_on = crew.device if crew else device
@@ -140,6 +145,7 @@ def first_plan(
         model_seeds=seeds,
         batch_size=request.batch_size or (MINIATURE_BATCH if is_miniature else 1),
         fits_memory=not (request.batch_size or is_miniature),
+        offload=request.offload,
     )
     _ = experiment.recipes  # before any plug-in has run
     store = Store(request.store.absolute())

@@ -90,6 +90,7 @@ class Request(Checked):
     width: int | None = None
     dtype: Any = None
     device: Any = None
+    offload: bool = False
     batch_size: int | None = Field(default=None, ge=1, le=4096)
     cluster: Any = None
     workers: int | None = Field(default=None, ge=1, le=1024)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from oracle_repro.engine.failures import Loss
 from oracle_repro.engine.gathering import gather, optimised_by
 from oracle_repro.engine.names import GAIN, LEVEL, RATIO, SECONDS
 from oracle_repro.engine.plan import Arm
-from oracle_repro.engine.statistics import Estimate, within
+from oracle_repro.engine.statistics import Estimate, Scores, within
 from oracle_repro.engine.summaries import Summaries
 from oracle_repro.errors import PluginError
 from oracle_repro.metrics.base import Metric
@@ -70,10 +70,16 @@ class Cell:
     too_few: bool = False  # of those, for its interval to be trusted
     seed_share: float | None = None  # of its variance, which more seeds would take away
     warning: str | None = None  # on its detector
+    # Of a gain that is a plain mean: each distinct prompt's part in its error, for pooling gains.
+    errors: Scores | None = field(default=None, compare=False, repr=False)
 
     @property
     def place(self) -> Place:
         return Place(self.kind, self.model, self.prompts, self.method, self.metric)
+
+    def record(self) -> dict[str, Any]:
+        """As plain values, for a file."""
+        return {k: v for k, v in asdict(replace(self, errors=None)).items() if k != "errors"}
 
 
 def finding(gain: Estimate, higher_is_better: bool | None) -> str:
@@ -111,6 +117,7 @@ def make_cell(column: Column, other: Column | None, kind: str) -> Cell | None:
         seed_share=value.seed_share,
         # If the reference's images are seen, then it is the method that lost the objects.
         warning=(other or column).blindness(),
+        errors=plain.errors,
     )
 
 
@@ -137,11 +144,12 @@ def cell_or_loss(
 def columns_of(arm: Arm, metrics: dict[str, Metric], summaries: Summaries) -> dict[str, Column]:
     (rows, scales), experiment = gather(arm), arm.plan.experiment
     scales, optimised = scales | experiment.scales, optimised_by(arm)
-    return {
+    columns = {
         name: Column(arm, name, x, metrics.get(x), rows[x], scales[x], summaries, x in optimised)
         for name, x in experiment.columns.items()
         if x in rows
     }
+    return {name: x.on(arm.timed) if name == SECONDS else x for name, x in columns.items()}
 
 
 def make_cells(summaries: Summaries, arms: list[Arm], losses: dict[Any, Loss]) -> list[Cell]:
@@ -153,6 +161,7 @@ def make_cells(summaries: Summaries, arms: list[Arm], losses: dict[Any, Loss]) -
             for kind in kinds(experiment, row, own.name):
                 against = {GAIN: experiment.reference_of(row), RATIO: experiment.focus}.get(kind)
                 other = rows.get(against or "", {}).get(own.name)
+                other = other and other.on(own.arm.texts)
                 if (kind == LEVEL or other) and (cell := cell_or_loss(own, other, kind, losses)):
                     cells.append(cell)
     return cells

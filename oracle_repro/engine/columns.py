@@ -13,6 +13,7 @@ from oracle_repro.engine.statistics import (
     Estimate,
     Scores,
     Stratum,
+    errors_of,
     estimate,
     jackknife,
     time_ratio,
@@ -29,6 +30,7 @@ class Measured:
     estimate: Estimate
     lost: int = 0
     extremes: tuple[Estimate, ...] = ()  # the lowest and highest that the lost samples allow
+    errors: Scores | None = None  # each prompt's part in its error, if it is a plain mean
 
 
 def shifted(found: Estimate, by: float) -> Estimate:
@@ -46,6 +48,13 @@ class Column:
     scale: float
     summaries: Summaries
     optimised: bool = False  # the method saw this metric, or a close relative
+
+    def on(self, texts: frozenset[str]) -> "Column":
+        """The same column, with only the prompts that have these texts."""
+        if texts >= self.arm.texts:
+            return self
+        rows = self.rows[[prompt.text in texts for prompt in self.arm.prompts]]
+        return replace(self, arm=replace(self.arm, texts=texts & self.arm.texts), rows=rows)
 
     def values(self, seeds: int) -> Scores:
         """As (prompts, seeds). A metric of one prompt's images has one value for all its seeds."""
@@ -86,7 +95,9 @@ class Column:
                 self.compare(np.nan_to_num(own, nan=a), np.nan_to_num(base, nan=b), kind, tail)
                 for a, b in [(low, high), (high, low)]
             )
-        return Measured(self.compare(own, base, kind, tail), int(lost.sum()), extremes)
+        is_mean = kind == GAIN and not isinstance(self.metric, Accuracy)
+        errors = errors_of(own - base, self.copies) if is_mean else None
+        return Measured(self.compare(own, base, kind, tail), int(lost.sum()), extremes, errors)
 
     @cached_property
     def strata(self) -> list[Mask]:

@@ -9,7 +9,7 @@ import torch
 from oracle_repro.devices import DTYPES
 from oracle_repro.engine.audit import SAMPLES, audit_samples, audit_scores
 from oracle_repro.engine.errands import draw_samples, gauge_samples
-from oracle_repro.engine.failures import Attempts, Loss, tasks_for
+from oracle_repro.engine.failures import Attempts, Loss, Task, tasks_for
 from oracle_repro.engine.gathering import is_widened
 from oracle_repro.engine.order import Order, Sample
 from oracle_repro.engine.plan import Arm, Plan
@@ -76,6 +76,16 @@ def lacking(arm: Arm, batch: list[Sample]) -> int:
     return len(batch) - len(arm.stored(batch))
 
 
+def tasks_on_a_gpu(arm: Arm) -> list[Task]:
+    """The samples that are timed come one at a time, and then the others together."""
+
+    def lacking_of(alone: bool, arm: Arm, batch: list[Sample]) -> int:
+        return lacking(arm, batch) if arm.is_drawn_alone(batch[0]) == alone else 0
+
+    _, singles = tasks_for([arm], partial(lacking_of, True))
+    return singles + tasks_for([arm], partial(lacking_of, False), MOST_AT_ONCE)[1]
+
+
 def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
     """The model is loaded only if there is work for it."""
     first, attempts = arms[0], Attempts(plan, None, work.progress)
@@ -86,7 +96,7 @@ def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
         in_turn = sorted(arms, key=lambda arm: bool(arm.recipe))  # each plug-in costs a reload
         count, tasks = tasks_for(in_turn, lacking)
         if tasks and plan.experiment.fits_memory and plan.crew.device.type == "cuda":
-            _, tasks = tasks_for(in_turn, lacking, MOST_AT_ONCE)
+            tasks = [task for arm in in_turn for task in tasks_on_a_gpu(arm)]
         work.images += count
         attempts.run(partial(draw_batch, False), tasks, f"Drawing with {first.model}")
         ungauged = gauge(plan, arms, work)

@@ -45,6 +45,7 @@ class Row(Checked):
     fitted: dict[str, dict[str, Any]] = {}  # by model: further settings, where they differ
     models: list[str] | None = Field(default=None, exclude=True)  # if it is not run on all
     against: str | None = Field(default=None, exclude=True)  # its reference, if it has its own
+    subset: int | None = None  # the prompts of each set that it runs on, if not all
     start: dict[str, Any] = Field(default={}, exclude=True)  # stands in for a setting to be fitted
     # For a forecast: the runs that it will spend, while its effort is not yet fitted to them.
     unfitted: float | None = Field(default=None, exclude=True)
@@ -99,6 +100,8 @@ class Experiment(Checked):
     more_seeds: dict[tuple[str, str], int] = {}  # by model and prompts: for reference and focus
     batch_size: int = Field(default=1, ge=1, le=4096)
     fits_memory: bool = False  # a GPU draws as many samples at once as it has room for
+    timed_alone: int | None = None  # the prompts of each set that give the seconds, if not all
+    offload: bool = False  # a model's idle networks wait on the CPU
 
     def model_post_init(self, _: Any) -> None:
         for name in (name for name in self.models if self.listing(name).traits is None):

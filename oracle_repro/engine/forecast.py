@@ -10,6 +10,7 @@ from oracle_repro.engine.names import SECONDS
 from oracle_repro.engine.plan import Arm, Plan
 from oracle_repro.engine.supplies import supplies_for
 from oracle_repro.engine.survey import Gaps
+from oracle_repro.models.catalogue import CARDS
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.registry import PROMPT_SETS
 
@@ -46,9 +47,9 @@ class Forecast:
 
     @property
     def store_bytes(self) -> int:
-        listing = self.plan.experiment.listing
-        images = sum(row.images_to_make * listing(row.model).sample_bytes for row in self.rows)
-        return images + SCORE_BYTES * sum(row.scores_to_make for row in self.rows)
+        pairs = zip(self.plan.arms, self.rows, strict=True)
+        images = sum(row.images_to_make * x.listing.sample_bytes * area(x) for x, row in pairs)
+        return round(images) + SCORE_BYTES * sum(row.scores_to_make for row in self.rows)
 
     @property
     def untimed(self) -> list[str]:
@@ -59,7 +60,20 @@ class Forecast:
     @property
     def machine(self) -> str:
         """That the catalogue's seconds are for."""
-        return "two CPU cores" if self.plan.arms[0].traits.miniature else "one RTX 4090"
+        is_miniature = all(arm.traits.miniature for arm in self.plan.arms)
+        return "two CPU cores" if is_miniature else f"one {card_for(self.plan)}"
+
+
+def card_for(plan: Plan) -> str:
+    """The smallest that holds each of the plan's models."""
+    cards = (plan.experiment.listing(model).card for model in plan.experiment.models)
+    return max(cards, key=list(CARDS).index)
+
+
+def area(arm: Arm) -> float:
+    """Of its images, as a multiple of the model's own."""
+    side = arm.listing.side
+    return (arm.setup.height or side) * (arm.setup.width or side) / side**2
 
 
 def blanks(name: str) -> list[Prompt]:
@@ -88,14 +102,18 @@ class PromptsAhead:
 
 def passes(arm: Arm) -> tuple[float, float]:
     """Of the denoiser, for one sample's noise and for its image."""
-    branches, steps = 1 + ((arm.setup.guidance_scale or 0) > 1), arm.setup.num_inference_steps or 1
+    setup, scale = arm.setup, arm.setup.guidance_scale
+    if arm.traits.embeds_guidance:
+        scale = setup.true_cfg_scale if setup.negative_prompt is not None else None
+    branches, steps = 1 + ((scale or 0) > 1), setup.num_inference_steps or 1
     return arm.method.passes(steps, branches), steps * branches
 
 
 def pending(gaps: Gaps) -> Pending:
     """Timed by counts of the denoiser's passes, or for the noise by the arm's stored times."""
     arm, images = gaps.arm, gaps.images
-    noise, image = (arm.listing.pass_seconds * count for count in passes(arm))
+    speed = 1 if arm.traits.miniature else CARDS[card_for(arm.plan)] / CARDS["RTX 4090"]
+    noise, image = (arm.listing.pass_seconds * area(arm) / speed * n for n in passes(arm))
     if runs := arm.plan.experiment.rows[arm.row].unfitted:
         images, noise = arm.size, max(0, runs - 1) * image
     elif times := [stored.record[SECONDS] for stored in arm.stored(hopeful=True)]:

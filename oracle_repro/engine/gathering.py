@@ -11,6 +11,7 @@ import numpy as np
 from oracle_repro.engine.names import ANGLE, NORM, SECONDS
 from oracle_repro.engine.order import Sample
 from oracle_repro.engine.plan import Arm
+from oracle_repro.engine.store.files import Record
 from oracle_repro.engine.store.samples import Stored
 from oracle_repro.engine.store.scores import Scored
 from oracle_repro.methods.sphere import turns
@@ -88,6 +89,12 @@ def optimised_by(arm: Arm) -> set[str]:
         if getattr(unwrap(getattr(kind, "function", kind)), "__code__", None) in reached:
             called.add(name)
     return called | set(arm.method.optimised())
+
+
+def timed_records(arm: Arm) -> list[Record]:
+    """Of the samples behind its column of seconds."""
+    timed = (x for x in arm.stored() if x.prompt.text in arm.timed and not is_widened(arm, x))
+    return [sample.record for sample in timed]
 
 
 def expense_of(arm: Arm) -> Expense:

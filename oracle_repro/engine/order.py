@@ -28,6 +28,7 @@ class Order:
     runs_plugin: bool  # that, or its model's family
     batch_size: int
     fits_memory: bool  # a GPU may take as many samples at once as it has room for
+    offload: bool
     wider: bool = False  # than the precision of `setup`
 
     @property

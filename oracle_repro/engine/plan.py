@@ -44,6 +44,13 @@ def seeds_for(prompts: Sequence[Prompt], repeat: int) -> list[int]:
     return seeds
 
 
+def some_of(prompts: Sequence[Prompt], count: int | None) -> frozenset[str]:
+    """The texts of so many prompts. A file may be sorted by topic, so they are chosen by their
+    hashes, and a smaller choice is part of a larger one."""
+    texts = {prompt.text for prompt in prompts}
+    return frozenset(sorted(texts, key=key_of)[:count] if count else texts)
+
+
 @dataclass(frozen=True, eq=False)
 class Arm:
     """One row of an experiment, on one of its models and one of its prompt sets."""
@@ -56,14 +63,23 @@ class Arm:
     setup: Setup  # with the model's defaults filled in, as are the method's
     method: Method
     metrics: list[str]  # those that can score these prompts
+    texts: frozenset[str]  # of the prompts that it runs on
 
     @property
     def name(self) -> tuple[str, str, str]:
         return self.model, self.prompt_set, self.row
 
-    @property
+    @cached_property
     def prompts(self) -> list[Prompt]:
-        return self.plan.experiment.prompts[self.prompt_set]
+        return [x for x in self.plan.experiment.prompts[self.prompt_set] if x.text in self.texts]
+
+    @cached_property
+    def timed(self) -> frozenset[str]:
+        """The texts of the prompts whose samples give its column of seconds."""
+        return some_of(self.prompts, self.plan.experiment.timed_alone)
+
+    def is_drawn_alone(self, sample: Sample) -> bool:
+        return bool(self.plan.experiment.timed_alone) and sample.prompt.text in self.timed
 
     @cached_property
     def listing(self) -> Listing:
@@ -87,7 +103,8 @@ class Arm:
     def order(self) -> Order:
         own = self.model, self.listing, self.traits, self.setup, self.row, self.method
         batches = self.plan.experiment.batch_size, self.plan.experiment.fits_memory
-        return Order(*own, bool(self.recipe), self.runs_plugin, *batches)
+        offload = self.plan.experiment.offload
+        return Order(*own, bool(self.recipe), self.runs_plugin, *batches, offload)
 
     @cached_property
     def wider_order(self) -> Order:
@@ -118,9 +135,9 @@ class Arm:
         return self.row in (self.plan.experiment.reference, self.plan.experiment.focus)
 
     def batches(self) -> list[list[Sample]]:
-        return [
-            batch for each in self.plan.batches[self.prompt_set][: self.seeds] for batch in each
-        ]
+        every = (x for each in self.plan.batches[self.prompt_set][: self.seeds] for x in each)
+        own = ([sample for sample in batch if sample.prompt.text in self.texts] for batch in every)
+        return list(filter(None, own))
 
     def samples(self) -> Iterator[Sample]:
         return (sample for batch in self.batches() for sample in batch)
@@ -263,9 +280,11 @@ class Plan:
             for name, row in experiment.rows.items():
                 if row.models is not None and model not in row.models:
                     continue
-                method = row.on(model).on(traits)
+                method, texts = row.on(model).on(traits), some_of(every, row.subset)
                 if not self.unfit(f"method {name}", method.scorers, every):
-                    arms.append(Arm(self, model, prompts, name, traits, filled, method, metrics))
+                    arms.append(
+                        Arm(self, model, prompts, name, traits, filled, method, metrics, texts)
+                    )
         return arms
 
     @property
@@ -277,7 +296,8 @@ class Plan:
     @property
     def left_out(self) -> list[str]:
         """Why a row or a column cannot be run, or a column not on every prompt."""
-        used = {(name, arm.prompt_set): arm.prompts for arm in self.arms for name in arm.metrics}
+        sets = self.experiment.prompts
+        used = {(n, arm.prompt_set): sets[arm.prompt_set] for arm in self.arms for n in arm.metrics}
         omissions = (self.idle_metrics[name].omission(own) for (name, _), own in used.items())
         return [*self.faults, *filter(None, omissions)]
 

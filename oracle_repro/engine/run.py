@@ -1,7 +1,7 @@
 """Fills the store for a plan, and reads the result from it."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,7 +16,7 @@ from oracle_repro.engine.scoring import score
 from oracle_repro.engine.store.files import key_of
 from oracle_repro.engine.summaries import Summaries
 from oracle_repro.engine.supplies import fetch_everything
-from oracle_repro.engine.survey import find_gaps
+from oracle_repro.engine.survey import gaps_of
 from oracle_repro.engine.work import Work
 from oracle_repro.engine.workers import check_writable
 
@@ -53,13 +53,12 @@ class Result:
         return found
 
 
-Answer = Callable[[Result], None]
-
-
-def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> Result:
-    """Makes only what the store lacks. The reference and the focus come first, and if other rows
-    then remain to be made, `answer` gets the result of those two."""
-    gaps, work = find_gaps(plan), work or Work()
+def run(plan: Plan, work: Work | None = None, first_only: bool = False) -> Result:
+    """Makes only what the store lacks. The reference and the focus are finished first, and with
+    `first_only` the other rows are left out."""
+    first, rest = (plan.stages[0], []) if first_only else plan.stages
+    arms, work = first if first_only else plan.arms, work or Work()
+    gaps = list(map(gaps_of, arms))
     if any(each.images or any(each.scores.values()) for each in gaps):
         check_writable(plan.store)
 
@@ -74,24 +73,17 @@ def run(plan: Plan, work: Work | None = None, answer: Answer | None = None) -> R
     for arm in (arm for arm in plan.arms if key_of(arm.fields) != key_of(arm.shelf.fields)):
         del vars(arm)["shelf"]  # a file's hash was not known before it was here
 
-    def result_of(arms: list[Arm]) -> Result:
-        cells = make_cells(Summaries(plan, get_ready), arms, losses := dict[Any, Loss]())
-        work.losses += losses.values()
-        return Result(plan, arms, work, cells, list(map(expense_of, arms)))
-
     # Scoring waits for the images, so that a model and a scorer never share the memory.
-    first, rest = plan.stages
     with Helpers(plan, gaps, work.say) as helpers:
         helpers.start()
         with helpers.beside():
             draw(plan, first, work)
         with helpers.beside():
             score(plan, first, work)
-        is_partial = any(each.has_work for each in gaps if not each.arm.comes_first)
-        if answer and plan.experiment.focus and is_partial:
-            answer(result_of(first))
         with helpers.beside():
             draw(plan, rest, work)
         helpers.dismiss()
     score(plan, rest, work)
-    return result_of(plan.arms)
+    cells = make_cells(Summaries(plan, get_ready), arms, losses := dict[Any, Loss]())
+    work.losses += losses.values()
+    return Result(plan, arms, work, cells, list(map(expense_of, arms)))

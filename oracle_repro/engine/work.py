@@ -1,6 +1,6 @@
 """What a run has had to do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from oracle_repro.engine.audit import Audit
@@ -19,6 +19,12 @@ class Work:
     scores: int = 0
     audits: list[Audit] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)  # what it lacks still
+
+    def forget_losses(self, metrics: Collection[str]) -> None:
+        """Before a further run, which tries those samples again and so counts them anew."""
+        self.images -= sum(loss.metric is None for loss in self.losses)
+        self.scores = max(0, self.scores - sum(loss.metric in metrics for loss in self.losses))
+        self.losses.clear()
 
     def note(self, audits: list[Audit]) -> None:
         """They are said at once, since making a row again can take days."""

@@ -15,6 +15,9 @@ from oracle_repro.models.sdxl import BASE, TURBO
 from oracle_repro.models.state import Lent
 from oracle_repro.models.traits import Traits
 
+# Half the peak TFLOP a second in half precision. They have 24 GB and 80 GB.
+CARDS = {"RTX 4090": 82, "H100": 495}
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -28,6 +31,8 @@ class Listing:
     megabytes: int = 0
     pass_seconds: float = 0
     sample_bytes: int = 16_000  # in the store: the latent, and the PNG at two bytes a pixel
+    side: int = 1024  # of the images that those two figures are for
+    card: str = "RTX 4090"  # the smallest of `CARDS` that holds its weights
     # `describe` fills these in.
     family: type[Model] | None = None
     identity: str | None = None  # what names its results in a store
@@ -35,7 +40,9 @@ class Listing:
 
 
 def miniature(name: str, original: Traits, pass_seconds: float) -> Listing:
-    return Listing(str(WEIGHTS / name), traits=original.in_miniature(), pass_seconds=pass_seconds)
+    return Listing(
+        str(WEIGHTS / name), traits=original.in_miniature(), pass_seconds=pass_seconds, side=64
+    )
 
 
 MODELS = {
@@ -55,6 +62,7 @@ MODELS = {
         megabytes=7000,
         pass_seconds=1.6 / 82,
         sample_bytes=560_000,
+        side=512,
         has_fp16_files=True,
     ),
     "sd3.5-medium": Listing(
@@ -72,6 +80,7 @@ MODELS = {
         megabytes=2750,
         pass_seconds=0.8 / 82,
         sample_bytes=560_000,
+        side=512,
         has_fp16_files=True,
     ),
     "sd-turbo": Listing(
@@ -81,6 +90,7 @@ MODELS = {
         megabytes=2600,
         pass_seconds=0.8 / 82,
         sample_bytes=560_000,
+        side=512,
         has_fp16_files=True,
     ),
     "flux.1-dev": Listing(
@@ -90,6 +100,7 @@ MODELS = {
         megabytes=34_000,
         pass_seconds=74.4 / 82,
         sample_bytes=2_620_000,
+        card="H100",
     ),
     "flux.1-schnell": Listing(
         "black-forest-labs/FLUX.1-schnell",
@@ -98,6 +109,7 @@ MODELS = {
         megabytes=34_000,
         pass_seconds=74.4 / 82,
         sample_bytes=2_620_000,
+        card="H100",
     ),
     "pixart-sigma": Listing(
         "PixArt-alpha/PixArt-Sigma-XL-2-1024-MS",

@@ -18,8 +18,8 @@ from oracle_repro.models.taps import Derived, Layer, Tap
 from oracle_repro.models.text import T5, Text
 from oracle_repro.models.traits import Traits
 
-DEV = Traits("flux", num_inference_steps=28, guidance_scale=3.5)
-SCHNELL = Traits("flux", num_inference_steps=4, guidance_scale=0.0)
+DEV = Traits("flux", num_inference_steps=28, guidance_scale=3.5, embeds_guidance=True)
+SCHNELL = Traits("flux", num_inference_steps=4, guidance_scale=0.0, embeds_guidance=True)
 
 OF_EACH_BRANCH = ("prompt_2", "prompt_embeds", "pooled_prompt_embeds")
 

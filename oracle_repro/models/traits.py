@@ -16,6 +16,7 @@ class Traits:
     guidance_scale: float
     miniature: bool = False
     scorer: str | None = None  # the metric that stands in for the real scorers
+    embeds_guidance: bool = False  # `guidance_scale` is an input, and costs no second pass
 
     @property
     def one_step(self) -> bool:

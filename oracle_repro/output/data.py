@@ -26,6 +26,16 @@ def about(plan: TablePlan) -> dict[str, Any]:
     return {"table": plan.table.number, "scale": plan.scale, "partial": plan.partial, "note": note}
 
 
+def share_records(result: TableResult) -> Records:
+    measured = ("value", "interval", "corrected", "n", "distinct_prompts", "lost")
+    return [
+        {"model": share.model, "without": share.without}
+        | {name: getattr(share.cell, name) for name in measured}
+        | {"verdict": share.verdict, "reason": share.reason}
+        for share in result.shares
+    ]
+
+
 def result_json(result: TableResult) -> dict[str, Any]:
     plan, work = result.plan, result.work
     lists = {"cells": LEVEL, "gains": GAIN, "ratios": RATIO}
@@ -35,12 +45,19 @@ def result_json(result: TableResult) -> dict[str, Any]:
         "title": plan.table.title,
         "verdict": result.verdict,
         "answer": answer(result),
+        "shares": share_records(result),
         "rounds": [
-            {"model": group[0], "prompts": group[1], "seeds": plan.seeds_on(group), "outcome": said}
-            for group, said in outcome_of_rounds(result).items()
+            {
+                "model": model,
+                "prompts": name,
+                "seeds": plan.seeds_on((model, name)),
+                "outcome": said,
+            }
+            for model, said in outcome_of_rounds(result).items()
+            for name in plan.protocol.prompts
         ],
         **{
-            name: [asdict(c) for c in result.cells if c.kind == kind]
+            name: [c.record() for c in result.cells if c.kind == kind]
             for name, kind in lists.items()
         },
         "not_run": [claim._asdict() for claim in result.not_run],
@@ -75,11 +92,15 @@ def forecast_data(forecast: Forecast) -> dict[str, Any]:
 
 def cell_records(result: TableResult) -> Records:
     records, runs = [], {(e.model, e.prompts, e.method): e.runs for e in result.expenses}
-    for cell in result.cells:
-        fields = asdict(cell)
+    shares = (
+        x.cell.record() | {"expected": 1, "verdict": x.verdict, "reason": x.reason}
+        for x in result.shares
+    )
+    for fields in (*(cell.record() for cell in result.cells), *shares):
         low, high = fields.pop("interval") or (None, None)
         del fields["extremes"]
-        more = {"low": low, "high": high, "lost": fields.pop("lost"), "runs": runs[cell.place[1:4]]}
+        cost = runs.get((fields["model"], fields["prompts"], fields["method"]))
+        more = {"low": low, "high": high, "lost": fields.pop("lost"), "runs": cost}
         ends = fields.pop("corrected") or (None, None)
         records.append(
             fields | more | dict(zip(["corrected_low", "corrected_high"], ends, strict=True))

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from oracle_repro.engine.run import Result
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.metrics.registry import METRICS
+from oracle_repro.output.answer import name_of_share
 from oracle_repro.output.legend import LABELS
-from oracle_repro.output.wording import describe, listed
-from oracle_repro.paper.definitions import ROUNDS, miniature_target
+from oracle_repro.output.wording import describe, listed, per_cent
+from oracle_repro.paper.definitions import miniature_target
 from oracle_repro.paper.names import (
     DIFFERS,
     INCONCLUSIVE,
@@ -23,6 +24,7 @@ from oracle_repro.paper.names import (
     SET_UP,
 )
 from oracle_repro.paper.results import TableResult
+from oracle_repro.paper.rounds import NO_TIME
 from oracle_repro.paper.rules import is_by_image
 from oracle_repro.paper.verdicts import Judged
 from oracle_repro.prompts.pairing.listing import counted
@@ -47,8 +49,18 @@ def protocol(result: TableResult) -> Iterator[str]:
         yield line
 
 
-def outcome_of_rounds(result: TableResult) -> dict[tuple[str, str], str]:
-    """A miniature has a finding where the paper's models have a verdict."""
+def shares(result: TableResult) -> Iterator[str]:
+    """The parts of the answer, each of which must hold too."""
+    for share in (share for share in result.shares if share.model):
+        yield f"On {share.model}, Oracle reaches {per_cent(share.cell)}, which is {share.verdict}."
+    if rest := [share for share in result.shares if share.without]:
+        least = min(rest, key=lambda share: (share.verdict == REPRODUCED, share.cell.value))
+        lowest = f"{name_of_share(least)}: {per_cent(least.cell)}"
+        yield f"With any one metric left out, the case for the paper is weakest {lowest}."
+
+
+def outcome_of_rounds(result: TableResult) -> dict[str, str]:
+    """By model. A miniature has a finding where the paper's models have a verdict."""
     least = (1 - result.plan.table.slack) * miniature_target()
     words = {
         REPRODUCED: "Oracle gains",
@@ -57,17 +69,17 @@ def outcome_of_rounds(result: TableResult) -> dict[tuple[str, str], str]:
     if result.plan.scale != MINI:
         words = {REPRODUCED: "it has the paper's gains", NOT_REPRODUCED: "a gain falls short"}
     return {
-        group: words.get(stop, f"undecided, and {stop}") for group, stop in result.stops.items()
+        model: words.get(stop, f"undecided, and {stop}") for model, stop in result.stops.items()
     }
 
 
 def rounds(result: TableResult) -> Iterator[str]:
     plan = result.plan
-    for group, outcome in outcome_of_rounds(result).items():
-        yield f"After {counted(plan.seeds_on(group), 'seed')} of {' on '.join(group)}: {outcome}."
-    if result.stops:
-        yield f"Oracle's intervals are widened for {len(ROUNDS)} rounds, so stopping early is safe."
-    elif plan.options.decide:
+    if plan.options.decide or plan.experiment.more_seeds or result.verdict == INCONCLUSIVE:
+        for model, outcome in outcome_of_rounds(result).items():
+            seeds = plan.seeds_on((model, plan.protocol.prompts[0]))
+            yield f"After {counted(seeds, 'seed')} of {model}: {outcome}."
+    if plan.options.decide and not result.stops:
         yield "No seeds were added, since this run has no gain of Oracle's that they could decide."
 
 
@@ -109,14 +121,15 @@ def against_paper(result: TableResult) -> Iterator[str]:
 
 def next_step(result: TableResult) -> Iterator[str]:
     """For the terminal. It is no part of the result."""
-    options, cells = result.plan.options, result.deciding
-    if result.plan.scale == MINI or result.verdict != INCONCLUSIVE or options.decide:
+    options, seeds_help = result.plan.options, all(map(is_by_image, result.deciding))
+    if result.plan.scale == MINI or result.verdict != INCONCLUSIVE:
         return
-    if options.limit or not cells:
+    if options.limit or not result.decision:
         yield "A verdict needs Oracle's gain in a metric that we can compare, on whole prompt sets."
-    elif all(is_by_image(cell) and not (cell.falls_short or cell.warning) for cell in cells):
-        instead = " in place of --seeds" * bool(options.seeds)
-        yield f"Run it again with --decide{instead}, to add seeds until the verdict is decided."
+    elif NO_TIME in result.stops.values():
+        yield "To go on adding seeds, run it again with --hours and the hours that it may take."
+    elif result.decision.verdict == INCONCLUSIVE and options.seeds and seeds_help:
+        yield "Run it again without --seeds, and it adds seeds until the verdict is decided."
 
 
 def mishaps(result: TableResult) -> Iterator[str]:
@@ -163,6 +176,8 @@ def fine_print(result: TableResult) -> Iterator[str]:
         reasons = (c.reason for c in result.claims if c.verdict == NOT_COMPARABLE)
         yield from (f"Not comparable: {reason}." for reason in dict.fromkeys(reasons))
     yield from plan.fitted_budgets
+    if count := plan.experiment.timed_alone:
+        yield f"The seconds are those of single images, for up to {count} prompts of each set."
     for name in (name for name in ("judge", "geneval") if name in plan.protocol.columns.values()):
         yield f"{LABELS[name]} is the {METRICS[name].unit}."
     hardware = dict.fromkeys(f"{o['hardware']}, {o['dtype']}" for o in result.provenance)

@@ -10,6 +10,7 @@ from oracle_repro.engine.store.files import Record, key_of
 from oracle_repro.errors import ReadOnlyStoreError
 from oracle_repro.fingerprint import fingerprint
 from oracle_repro.output.answer import answer, lead_column
+from oracle_repro.output.data import share_records
 from oracle_repro.output.legend import legend_of
 from oracle_repro.output.samples import values_of
 from oracle_repro.output.stored import IMAGE_SCORES, findings, read_runs
@@ -53,8 +54,10 @@ def note_start(plan: TablePlan) -> None:
         write(store, fields, {"heading": heading(plan), "date": now()})
 
 
-def has_result(plan: TablePlan) -> bool:
-    return "cells" in (plan.store.note("runs", run_fields(plan)) or {})
+def has_whole_result(plan: TablePlan) -> bool:
+    """Whether the store's summary of this run has all its rows."""
+    cells = (plan.store.note("runs", run_fields(plan)) or {}).get("cells", ())
+    return {cell["method"] for cell in cells} >= {arm.row for arm in plan.arms}
 
 
 def image_scores(result: TableResult) -> Record:
@@ -78,9 +81,10 @@ def note_result(result: TableResult, whole: TablePlan) -> None:
         "page": [x if isinstance(x, str) else asdict(x) for x in result_page(result, True)[1:]],
         "answer": answer(result),
         "verdict": result.verdict,
+        "shares": share_records(result),
         "lead": lead_column(result),
         "images": sum(arm.size for arm in result.arms),
-        "cells": [asdict(cell) | {"is_claim": cell.place in checked} for cell in result.cells],
+        "cells": [cell.record() | {"is_claim": cell.place in checked} for cell in result.cells],
         "not_run": len(result.not_run),
         "checkpoints": plan.checkpoints(),
         "legend": legend_of(plan.table, plan.scale),

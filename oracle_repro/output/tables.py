@@ -117,8 +117,13 @@ def legend(result: TableResult, grids: list[Grid]) -> Iterator[str]:
     plan, texts = result.plan, "".join(t for grid in grids for row in grid.rows for t in row[1:])
     yield "A gain is over Gaussian noise from the same seeds."
     yield "Runs are the cost of an image, where a plain one costs 1."
-    if plan.scale != MINI and (count := plan.family_sizes[VERDICT]) > 1 and result.deciding:
-        yield f"Intervals are widened, so that those of all Oracle's {count} gains hold at once."
+    if (count := plan.family_sizes[VERDICT]) > 1 and result.shares:
+        yield (
+            f"The per cent pools Oracle's gains. Each of the {count} also has its own verdict, and "
+            "one that is too small to show alone is inconclusive."
+        )
+    if result.shares and (count > 1 or plan.adds_seeds):
+        yield "Intervals are widened, so that all hold at once, however many seeds are added."
     if "†" in texts:
         yield "† The method optimised this metric or a close relative, so it is no fair test."
     yield from [FEW_NOTE] * (FEW in texts)
@@ -133,9 +138,11 @@ def result_page(result: TableResult, in_detail: bool = False) -> Page:
     return [
         answer(result),
         grids[0],
+        *notes.shares(result),
         *notes.protocol(result),
         *notes.rounds(result),
         *checks(result),
+        *plan.subsets,
         *plan.left_out,
         *notes.mishaps(result),
         *legend(result, grids),

@@ -29,6 +29,13 @@ def interval(plan: TablePlan, cell: Cell, corrected: bool = False) -> str:
     return span(ends, form_of(plan, cell)) + FEW * (cell.too_few and bool(ends))
 
 
+def per_cent(share: Cell, of: str = "") -> str:
+    """A share with the interval that its verdict rests on, as in "93% (95%: 71 to 115)"."""
+    ends = share.corrected and [100 * end for end in share.corrected]
+    said = f"95%: {span(ends, '.0f')}" if ends else "no interval"
+    return f"{figure(100 * share.value, '.0f')}%{of} ({said})"
+
+
 def describe(cell: Judged) -> str:
     """A claim in one line, with all that is needed to judge it."""
     expected, value, tolerance = (

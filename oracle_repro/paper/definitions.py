@@ -27,7 +27,10 @@ from oracle_repro.paper.names import (
 from oracle_repro.prompts.prompt import Prompt
 
 OBJECTIVE_GAIN = ObjectiveGain.name
-ROUNDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # of `--decide`: seeds, as a multiple of the table's
+ROUNDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # each round's seeds, as a multiple of the table's
+# The part of an interval's error rate that one look at the data may spend. Most tables are
+# decided by the first round, so that gets half, and the later ones share the other half.
+ONLY_LOOK, FIRST_LOOK, LATER_LOOK = 1.0, 0.5, 0.5 / (len(ROUNDS) - 1)
 
 Rules = list[dict[str, Any]]  # each has a reason, and may name the kinds, methods and metrics
 
@@ -138,10 +141,14 @@ class Table:
         judged[PAPER] = [claim for claim in judged[PAPER] if not self.obstacle(claim)]
         return {scale: Counter(self.role(scale, x) for x in own) for scale, own in judged.items()}
 
-    def tails(self, scale: str, claim: Place, in_rounds: bool) -> tuple[float, float]:
-        """Bonferroni's correction: for the rounds, and then for the claims of the same role."""
-        tail = TAIL / len(ROUNDS) if in_rounds and claim.method in (GAUSSIAN, ORACLE) else TAIL
-        return tail, tail / max(1, self.family_sizes[scale][self.role(scale, claim)])
+    def tail(self, scale: str, claim: Place, look: float) -> float:
+        """Of a corrected interval. By Bonferroni's rule, the claims of one role share it."""
+        return TAIL * look / max(1, self.family_sizes[scale][self.role(scale, claim)])
+
+    def tail_of_shares(self, scale: str, look: float) -> float:
+        """Likewise for the shares that can refute a table: its own, and each model's."""
+        models = len(self.protocols[scale].models)
+        return TAIL * look / (models + (models > 1 and scale == PAPER))
 
     @property
     def slack(self) -> float:

@@ -7,6 +7,7 @@ TABLES = Path(__file__).parent / "tables"
 GAUSSIAN, ORACLE = "gaussian", "oracle"
 PAPER, MINI = "paper", "mini"
 VERDICT, SET_UP, OTHER = "verdict", "set-up", "other"  # what a cell bears on
+SHARE, ALL = "share", "all"  # the kind of a pooled cell, and what it pools over
 
 REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"  # of the paper's gains and ratios
 IN_PART = "reproduced in part"  # but some of Oracle's gains were left out, or could not be judged

@@ -16,10 +16,16 @@ from oracle_repro.engine.provenance import environment
 from oracle_repro.engine.survey import find_gaps
 from oracle_repro.errors import InputError
 from oracle_repro.models.catalogue import MODELS, find_model
+from oracle_repro.paper.deciding import time_allowed
 from oracle_repro.paper.definitions import Table
 from oracle_repro.paper.selection import Options, TablePlan, caller_device, plan_table, select
 
 CPU = torch.device("cpu")
+
+
+def notes_ahead(plan: TablePlan) -> list[str]:
+    """What a user should know of a run before it starts."""
+    return [*plan.fitted_budgets, *plan.subsets, *time_allowed(plan)]
 
 
 def dry_run(table: Table, scale: str, options: Options) -> tuple[TablePlan, Forecast]:
@@ -53,7 +59,7 @@ def check_table(
             checklist.say(f"Hashing your copy of {name}, which names its results…")
         read = partial(prompts_or_blanks, checklist, options.read)
         plan = plan_table(table, scale, options, [*devices, CPU][0], read, crew)
-        for note in (*plan.fitted_budgets, *plan.left_out):
+        for note in (*notes_ahead(plan), *plan.left_out):
             checklist.say(note)
         scope = replace(scope, keeps_dtype=bool(options.dtype))
         return plan, check_plan(plan, checklist, scope, has_device)

@@ -1,7 +1,6 @@
 """A table's result: the engine's cells, each with its verdict, and one verdict for them all."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,21 +8,30 @@ from functools import cached_property
 from oracle_repro.engine.cells import Place
 from oracle_repro.engine.run import Result
 from oracle_repro.errors import InputError
+from oracle_repro.metrics.accuracy import Accuracy
+from oracle_repro.metrics.registry import METRICS
+from oracle_repro.paper.decision import Decision, Share
+from oracle_repro.paper.definitions import miniature_target, reason_from
 from oracle_repro.paper.names import (
     DIFFERS,
     IN_PART,
     INCONCLUSIVE,
     MINI,
     NOT_COMPARABLE,
-    NOT_RUN,
+    NOT_REPRODUCED,
     REPEATS,
     REPRODUCED,
     VERDICT,
 )
-from oracle_repro.paper.rounds import Group
-from oracle_repro.paper.rules import judge_group, judge_table
 from oracle_repro.paper.selection import TablePlan
-from oracle_repro.paper.verdicts import Judged, load_stored, stored_path, with_verdict
+from oracle_repro.paper.verdicts import (
+    FALLS_SHORT,
+    Judged,
+    load_stored,
+    run_obstacle,
+    stored_path,
+    with_verdict,
+)
 from oracle_repro.writing import replacing
 
 
@@ -31,8 +39,8 @@ from oracle_repro.writing import replacing
 class TableResult(Result):
     plan: TablePlan
     cells: Sequence[Judged]
-    # These two are of `--decide`.
-    stops: dict[Group, str] = field(default_factory=dict)  # why each group got no more seeds
+    # These two are of a run that may add seeds.
+    stops: dict[str, str] = field(default_factory=dict)  # why each model got no more
     first_round: "TableResult | None" = None
 
     @cached_property
@@ -52,14 +60,42 @@ class TableResult(Result):
         return [cell for cell in self.cells if cell.role == VERDICT]
 
     @cached_property
-    def groups(self) -> dict[Group, list[str]]:
-        """The verdicts on those gains that the options ask for, even if they failed."""
-        plan, verdicts = self.plan, {cell.place: cell.verdict for cell in self.cells}
-        found = defaultdict(list)
-        for claim in plan.protocol.places():
-            if plan.table.role(plan.scale, claim) == VERDICT:
-                found[claim.model, claim.prompts].append(verdicts.get(claim, NOT_RUN))
-        return found
+    def decision(self) -> Decision | None:
+        """On those of them that can be compared. A miniature has no claim of the paper. It asks
+        whether Oracle raises its accuracy as much as the paper says that it raises SDXL's."""
+        plan, cells = self.plan, self.deciding
+        if plan.scale == MINI:
+            kinds = [METRICS[plan.protocol.columns[cell.metric]] for cell in cells]
+            pairs = zip(cells, kinds, strict=True)
+            gains = [(c, miniature_target()) for c, kind in pairs if issubclass(kind, Accuracy)]
+        else:
+            gains = [(c, c.expected) for c in cells if c.expected and c.verdict != NOT_COMPARABLE]
+        return Decision(plan.table, plan.scale, [*gains], plan.look) if gains else None
+
+    @cached_property
+    def shares(self) -> list[Share]:
+        """Of the paper's gains, each with the verdict that this run allows it."""
+        if self.plan.scale == MINI or not self.decision:
+            return []
+
+        def allowed(share: Share) -> Share:
+            reason = self.reservation(share.verdict)
+            return share._replace(verdict=INCONCLUSIVE, reason=reason) if reason else share
+
+        return list(map(allowed, self.decision.shares))
+
+    def reservation(self, verdict: str) -> str | None:
+        """Why this run cannot have a verdict that its numbers would give."""
+        assert self.decision
+        plan, cells = self.plan, [cell for cell, _ in self.decision.gains]
+        for _, reason in filter(None, (run_obstacle(plan, cell) for cell in cells)):
+            return reason
+        if verdict == NOT_REPRODUCED and (guess := reason_from(plan.own.guesses, cells[0].place)):
+            return f"{FALLS_SHORT}, but {guess}"
+        asked = [x for x in plan.protocol.places() if plan.table.role(plan.scale, x) == VERDICT]
+        if verdict == REPRODUCED and (failed := len(asked) - len(self.deciding)):
+            return f"{failed} of Oracle's gains could not be measured"
+        return None
 
     @cached_property
     def verdict(self) -> str:
@@ -67,18 +103,15 @@ class TableResult(Result):
         if self.plan.scale == MINI:
             found = {cell.verdict for cell in (self.first_round or self).claims}
             return next((word for word in (DIFFERS, REPEATS) if word in found), INCONCLUSIVE)
-        verdict = judge_table(list(map(judge_group, self.groups.values())))
-        if verdict != REPRODUCED:
-            return verdict
-        if any(cell.falls_short for cell in self.deciding):
+        if not self.decision or self.reservation(verdict := self.decision.verdict):
             return INCONCLUSIVE
-        judged = sum(cell.verdict != NOT_COMPARABLE for cell in self.deciding)
-        return REPRODUCED if judged == self.plan.family_sizes[VERDICT] else IN_PART
+        is_part = len(self.decision.gains) < self.plan.family_sizes[VERDICT]
+        return IN_PART if verdict == REPRODUCED and is_part else verdict
 
 
 def conclude(plan: TablePlan, result: Result) -> TableResult:
     stored = load_stored(plan.table.number) if plan.scale == MINI else {}
-    cells = [with_verdict(plan, cell, stored, result.expenses) for cell in result.cells]
+    cells = [with_verdict(plan, cell, stored) for cell in result.cells]
     rows = {arm.row: plan.protocol.rows[arm.row] for arm in result.arms}
     if len(result.arms) < len(plan.arms):  # only the first rows are finished
         plan = replace(plan, protocol=replace(plan.protocol, rows=rows))

@@ -1,100 +1,54 @@
-"""`--decide`: which models and prompt sets get more seeds, and when to stop.
+"""Which models get more seeds while a table is undecided, and when that stops."""
 
-It looks at the data after each round. So that stopping early cannot favour a verdict, every
-interval is widened as for that many further claims, however few rounds are made.
-"""
-
-import math
 from collections.abc import Callable
-from typing import NamedTuple
 
-from oracle_repro.engine.cells import Cell
-from oracle_repro.paper.definitions import ROUNDS, Table
-from oracle_repro.paper.names import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
-from oracle_repro.paper.rules import despite_losses, is_by_image, judge_gain, judge_group
+from oracle_repro.paper.decision import Decision
+from oracle_repro.paper.definitions import ROUNDS
+from oracle_repro.paper.names import INCONCLUSIVE, MINI, NOT_REPRODUCED, REPRODUCED
+from oracle_repro.paper.rules import is_by_image
 
 FIRST_TO_GIVE_UP = 4  # with fewer seeds, their share of the variance is too uncertain
 
-Group = tuple[str, str]  # a model and a prompt set
-NO_HELP, MOST_SEEDS, NO_TIME = (
-    "more seeds cannot help",
-    "it has the most seeds",
-    "the time is spent",
-)
+NO_HELP = "more seeds cannot help"
+MOST_SEEDS = "it has the most seeds"
+NO_TIME = "the time is spent"
 SETTLED = "another part has decided the table"
 
-
-class Question(NamedTuple):
-    """Is one of Oracle's gains as large as `target`?"""
-
-    cell: Cell
-    target: float
-    tolerance: float
-
-    @classmethod
-    def about(cls, table: Table, cell: Cell, target: float) -> "Question":
-        return cls(cell, target, table.slack * abs(target))
-
-    @property
-    def answer(self) -> str:
-        return despite_losses(judge_gain, *self)[0]
-
-    def best_hope(self, multiple: int) -> str:
-        """Its answer after the last round, if the gain is the target, or else what it now seems."""
-        cell, ends = self.cell, self.cell.corrected
-        if self.answer != INCONCLUSIVE or ends is None:
-            return self.answer
-        # Prompts differ in their gains, and no number of seeds takes that out of the interval.
-        share = 1 if cell.seed_share is None else cell.seed_share
-        reach = (ends[1] - ends[0]) / 2 * math.sqrt(1 - share * (1 - multiple / ROUNDS[-1]))
-        value = math.copysign(1, self.target) * cell.value
-        if value + reach < abs(self.target) - self.tolerance:
-            return NOT_REPRODUCED
-        return REPRODUCED if reach < max(abs(self.target), value) else INCONCLUSIVE
+Multiples = dict[str, int]  # of the table's seeds, by model
 
 
-Multiples = dict[Group, int]
-Asked = dict[Group, list[Question]]
-
-
-def why_stop(questions: list[Question], multiple: int) -> str | None:
-    """For one group, which has `multiple` times the table's seeds: its verdict once it has one,
-    or why it gets no more seeds. None if it does get more."""
-    if (verdict := judge_group([question.answer for question in questions])) != INCONCLUSIVE:
-        return verdict
-    if not all(is_by_image(question.cell) for question in questions):
+def why_stop(decision: Decision, model: str, multiple: int) -> str | None:
+    """A model's verdict once it has one, or why it gets no more seeds. None if it does get more."""
+    if decision.scale == MINI:  # each miniature is a question of its own
+        decision = decision.of_model(model)
+    own = [share for share in decision.shares if share.model in (None, model)]
+    if decision.verdict == NOT_REPRODUCED:
+        verdict = next((share for share in own if share.model), own[0]).verdict
+        is_refuted = any(cell.model == model for cell in decision.refuted)
+        return NOT_REPRODUCED if is_refuted else SETTLED if verdict == INCONCLUSIVE else verdict
+    if not (undecided := [share for share in own if share.verdict == INCONCLUSIVE]):
+        return REPRODUCED
+    if not all(is_by_image(cell) for cell, _ in decision.gains):
         return NO_HELP  # a metric of the set is compared only at the paper's number of images
-    if multiple == ROUNDS[-1]:
-        return MOST_SEEDS
-    hopes = [question.best_hope(multiple) for question in questions]
-    return NO_HELP if multiple >= FIRST_TO_GIVE_UP and judge_group(hopes) == INCONCLUSIVE else None
+    if not FIRST_TO_GIVE_UP <= multiple < ROUNDS[-1]:
+        return None
+    hopes = {share.best_hope(multiple, decision.table.slack) for share in undecided}
+    return NO_HELP if hopes == {INCONCLUSIVE} else None
 
 
 def add_seeds(
-    asked: Asked,
-    measure: Callable[[Multiples, list[Group]], Asked],
-    fits: Callable[[Multiples, Group], bool] = lambda multiples, group: True,
-    is_one_verdict: bool = True,
-) -> tuple[Multiples, dict[Group, str]]:
-    """From the first round's questions to each group's last multiple, and why it stopped there.
+    decision: Decision, measure: Callable[[Multiples], Decision], fits: Callable[[Multiples], bool]
+) -> dict[str, str]:
+    """Goes on from the first round's decision, and returns why each model got no more seeds.
 
-    `measure` gets the multiples and the groups whose multiple has grown, and `fits` says whether
-    there is time to grow one. With `is_one_verdict`, a group that falls short ends all the rounds.
+    `measure` runs a round, and `fits` says whether there is time for it.
     """
-    multiples = dict.fromkeys(asked, ROUNDS[0])
-    stops: dict[Group, str] = {}
+    multiples, later = dict.fromkeys(decision.models, ROUNDS[0]), iter(ROUNDS[1:])
     while True:
-        for group in (group for group in multiples if group not in stops):
-            if reason := why_stop(asked[group], multiples[group]):
-                stops[group] = reason
-        if is_one_verdict and NOT_REPRODUCED in stops.values():
-            stops = dict.fromkeys(multiples, SETTLED) | stops
-        for group in (group for group in multiples if group not in stops):
-            more = multiples | {group: ROUNDS[ROUNDS.index(multiples[group]) + 1]}
-            if fits(more, group):
-                multiples = more
-            else:
-                stops[group] = NO_TIME
-        if not (growing := [group for group in multiples if group not in stops]):
-            return multiples, {group: stops[group] for group in multiples}
-        asked = measure(multiples, growing)
+        stops = {model: why_stop(decision, model, n) for model, n in multiples.items()}
+        growing, multiple = [model for model in stops if not stops[model]], next(later, 0)
+        multiples = multiples | dict.fromkeys(growing, multiple)
+        if not (growing and multiple and fits(multiples)):
+            otherwise = NO_TIME if multiple else MOST_SEEDS
+            return {model: stop or otherwise for model, stop in stops.items()}
+        decision = measure(multiples)

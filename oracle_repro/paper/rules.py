@@ -21,6 +21,7 @@ Judge = Callable[[Cell, float, float], Verdict]  # from the cell, its expected v
 
 # An effect of 1.3 half-widths of a corrected interval is found about four times in five.
 POWER_FACTOR = 1.3
+LOST = "the samples that failed"  # how a reason begins that blames them
 
 
 def is_by_image(cell: Cell) -> bool:
@@ -95,18 +96,4 @@ def despite_losses(judge: Judge, cell: Cell, expected: float, tolerance: float) 
         others.append(replace(cell, value=expected, corrected=corrected))
     if all(judge(other, expected, tolerance)[0] == verdict[0] for other in others):
         return verdict
-    return INCONCLUSIVE, f"the samples that failed ({cell.lost}) could change the verdict"
-
-
-def judge_group(verdicts: list[str]) -> str:
-    """Oracle's gains on one model and prompt set. Some of the paper's are too small to show at
-    any cost, so half must be reproduced; but one that is refuted is enough."""
-    if NOT_REPRODUCED in verdicts:
-        return NOT_REPRODUCED
-    return REPRODUCED if 2 * verdicts.count(REPRODUCED) >= len(verdicts) else INCONCLUSIVE
-
-
-def judge_table(groups: list[str]) -> str:
-    if NOT_REPRODUCED in groups:
-        return NOT_REPRODUCED
-    return REPRODUCED if set(groups) == {REPRODUCED} else INCONCLUSIVE
+    return INCONCLUSIVE, f"{LOST} ({cell.lost}) could change the verdict"

@@ -1,7 +1,7 @@
 """From a table and the user's options to a plan."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,18 +14,19 @@ from oracle_repro.devices import dtype_name
 from oracle_repro.engine.cells import Place
 from oracle_repro.engine.crew.local import Crew
 from oracle_repro.engine.experiment import MOST_SEEDS, Setup
-from oracle_repro.engine.names import SECONDS
 from oracle_repro.engine.plan import Plan
+from oracle_repro.engine.statistics import TAIL
 from oracle_repro.engine.store import DEFAULT_STORE, Store
 from oracle_repro.engine.workers import worker_device
 from oracle_repro.errors import InputError, choose
 from oracle_repro.methods.oracle.settings import READINGS
 from oracle_repro.metrics.registry import METRICS
-from oracle_repro.paper.definitions import Protocol, Table
+from oracle_repro.paper.definitions import FIRST_LOOK, LATER_LOOK, ONLY_LOOK, Protocol, Table
 from oracle_repro.paper.names import GAUSSIAN, ORACLE, PAPER
-from oracle_repro.paper.rounds import Group
 from oracle_repro.prompts.prompt import Prompt
 from oracle_repro.prompts.registry import PROMPT_SETS, load_prompts
+
+TIMED_ALONE = 16  # prompts of each set, since the paper's seconds are those of single images
 
 
 class Options(Checked):
@@ -38,10 +39,12 @@ class Options(Checked):
     metrics: Sequence[str] = ()
     reading: Annotated[str, one_of("reading", READINGS)] = "paper"
     limit: int | None = Field(default=None, ge=1, le=10**9)
+    all_prompts: bool = False  # even for a row that has a subset
     seeds: int | None = Field(default=None, ge=1, le=MOST_SEEDS)
     dtype: str | None = None
     batch_size: int | None = Field(default=None, ge=1, le=4096)
     device: str | None = None
+    offload: bool = False
     cluster: Any = None
     workers: int | None = Field(default=None, ge=1, le=1024)
     store: Path = DEFAULT_STORE
@@ -51,12 +54,18 @@ class Options(Checked):
     def model_post_init(self, _: Any) -> None:
         if self.column is not None and all(name.lower() in PROMPT_SETS for name in self.prompts):
             raise InputError("--column is for a file of your own; name one with --prompts.")
-        if self.hours is not None and not self.decide:
-            raise InputError("--hours limits the rounds of --decide; give that too.")
-        if self.decide and self.seeds is not None:
-            raise InputError("--decide chooses the number of seeds, so leave out --seeds.")
-        if self.decide and self.methods and ORACLE not in self.methods:
-            raise InputError("--decide is about Oracle's gains; add --method oracle.")
+
+    def bar_to_seeds(self, own: Protocol, scale: str) -> str | None:
+        """Why a run with these options cannot add seeds until it is decided, if it cannot."""
+        if self.seeds is not None:
+            return "leave out --seeds, which fixes their number"
+        if self.methods and ORACLE not in self.methods:
+            return "add --method oracle, since they are for Oracle's gains"
+        if scale != PAPER:
+            return None if self.decide else "give --decide too, since this is a miniature"
+        if self.limit or {name.lower() for name in self.prompts} - set(own.prompts):
+            return "use the table's own prompt sets, whole and without --limit"
+        return None
 
     def read(self, name: str) -> list[Prompt]:
         return load_prompts(name, column=None if name in PROMPT_SETS else self.column)
@@ -78,22 +87,51 @@ class TablePlan(Plan):
     def family_sizes(self) -> Counter[str]:
         return self.table.family_sizes[self.scale]
 
-    def tails(self, place: Place) -> tuple[float, float]:
-        return self.table.tails(self.scale, place, self.options.decide)
+    @property
+    def adds_seeds(self) -> bool:
+        """Whether the run goes on in rounds, where the first leaves it undecided."""
+        return not self.options.bar_to_seeds(self.own, self.scale)
 
-    def with_seeds(self, multiples: dict[Group, int]) -> "TablePlan":
-        more = {group: times * self.protocol.seeds for group, times in multiples.items()}
+    def look(self, models: Collection[str]) -> float:
+        """The part of the error rate that this round may spend on these models' numbers."""
+        if any(model in models for model, _ in self.experiment.more_seeds):
+            return LATER_LOOK
+        return FIRST_LOOK if self.adds_seeds else ONLY_LOOK
+
+    def tails(self, place: Place) -> tuple[float, float]:
+        look = self.look([place.model]) if place.method in (GAUSSIAN, ORACLE) else ONLY_LOOK
+        # Seeds that were added because of what was seen would bias a plain interval too.
+        plain = TAIL * look if look == LATER_LOOK else TAIL
+        return plain, self.table.tail(self.scale, place, look)
+
+    def with_seeds(self, multiples: dict[str, int]) -> "TablePlan":
+        """`multiples` are of the table's own seeds, by model."""
+        grown = {model: n * self.protocol.seeds for model, n in multiples.items() if n > 1}
+        more = {(model, name): grown[model] for model in grown for name in self.protocol.prompts}
         return replace(self, experiment=self.experiment.model_copy(update={"more_seeds": more}))
 
     @property
     def partial(self) -> bool:
-        """Cut down or changed. More seeds and another batch size are neither."""
-        same = replace(self.protocol, seeds=self.own.seeds, batch_size=self.own.batch_size)
-        if self.options.decide and not self.options.methods:  # it has all that a verdict needs
-            same = replace(same, rows=self.own.rows)
-        whole = all(len(arm.prompts) == self.set_sizes[arm.prompt_set] for arm in self.arms)
-        cut = self.protocol.seeds < self.own.seeds or not whole or bool(self.left_out)
-        return cut or same != self.own or self.options.reading != "paper"
+        """Cut down or changed. More seeds, more prompts and another batch size are neither."""
+        own, sets = self.own, self.experiment.prompts
+        is_enough = self.options.decide and not self.options.methods  # for a verdict
+        rows = own.rows if is_enough else {name: own.rows[name] for name in self.protocol.rows}
+        same = replace(self.protocol, seeds=own.seeds, batch_size=own.batch_size, rows=rows)
+        whole = all(len(sets[name]) == size for name, size in self.set_sizes.items())
+        cut = self.protocol.seeds < own.seeds or not whole or bool(self.left_out)
+        return cut or same != own or self.options.reading != "paper"
+
+    @property
+    def subsets(self) -> list[str]:
+        """A sentence on each row that leaves prompts out."""
+        cut = {x.row for x in self.arms if x.prompts != self.experiment.prompts[x.prompt_set]}
+        return [
+            f"{row.label} runs on {row.subset} prompts of each set, since none of its numbers can "
+            "be compared with the paper's. Its gains are over Gaussian noise on those prompts. "
+            "--all-prompts runs it on all."
+            for name, row in self.protocol.rows.items()
+            if name in cut
+        ]
 
     @property
     def fitted_budgets(self) -> list[str]:
@@ -129,15 +167,18 @@ def select(table: Table, scale: str, options: Options) -> Protocol:
     dropped = sources.keys() - subset(f"metric {where}", options.metrics, sources).keys()
     methods = options.methods or [ORACLE] * options.decide  # no baseline bears on the verdict
     prompts = list(dict.fromkeys(names)) or own.prompts
-    if options.decide and scale == PAPER and (options.limit or set(prompts) - set(own.prompts)):
-        raise InputError("--decide needs the table's own prompt sets, whole and without --limit.")
+    if (options.decide or options.hours is not None) and (bar := options.bar_to_seeds(own, scale)):
+        raise InputError(f"{'--decide' if options.decide else '--hours'} adds seeds, so {bar}.")
+    # Every gain is over Gaussian noise.
+    rows = subset(f"method {where}", methods and [GAUSSIAN, *methods], own.rows)
+    if options.all_prompts:
+        rows = {name: row.model_copy(update={"subset": None}) for name, row in rows.items()}
     return replace(
         own,
         columns={column: name for column, name in own.columns.items() if name not in dropped},
         models=models,
         prompts=prompts,
-        # Every gain is over Gaussian noise.
-        rows=subset(f"method {where}", methods and [GAUSSIAN, *methods], own.rows),
+        rows=rows,
         seeds=options.seeds or own.seeds,
         batch_size=options.batch_size or own.batch_size,
     )
@@ -169,8 +210,9 @@ def plan_table(
     cut = {name: prompts[: options.limit] for name, prompts in sets.items()}
     sizes = {name: len(prompts) for name, prompts in sets.items()}
     experiment, store = protocol.experiment(cut, options.reading), Store(options.store)
-    # The paper's times are those of single images, so a table that prints one keeps to that.
-    prints_time = any(column == SECONDS for *_, column in table.printed)
-    if scale == PAPER and not (options.batch_size or prints_time):
-        experiment = experiment.model_copy(update={"fits_memory": True})
+    changes: dict[str, Any] = {"offload": options.offload}
+    if scale == PAPER and not options.batch_size:
+        # Tables share rows, so those that print no seconds draw the same samples alone too.
+        changes |= {"fits_memory": True, "timed_alone": TIMED_ALONE}
+    experiment = experiment.model_copy(update=changes)
     return TablePlan(experiment, device, store, table, scale, options, protocol, sizes, hired=crew)

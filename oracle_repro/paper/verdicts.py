@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oracle_repro.engine.cells import Cell, Place
-from oracle_repro.engine.gathering import Expense
+from oracle_repro.engine.gathering import timed_records
 from oracle_repro.engine.names import GAIN, LEVEL, RATIO, SECONDS
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.paper.definitions import Protocol, Table, Tolerance, reason_from
@@ -26,6 +26,7 @@ from oracle_repro.paper.rules import JUDGES, Verdict, despite_losses, is_by_imag
 from oracle_repro.paper.selection import TablePlan
 
 FALLS_SHORT = "the gain falls short of the paper's"
+BEAR_ON_TIME = ("hardware", "batch_size", "offloaded", "tf32")  # of a sample's provenance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +37,6 @@ class Judged(Cell):
     verdict: str
     reason: str
     paper_sign: str | None  # of a miniature's clear gain: "agrees", "differs" or "paper mixed"
-
-    @property
-    def falls_short(self) -> bool:
-        """It would be refuted, but for a guess of ours."""
-        return self.reason.startswith(FALLS_SHORT)
 
 
 def stored_path(number: int) -> Path:
@@ -67,7 +63,7 @@ def tolerance_for(
     return next((tolerances[name] for name in names if name in tolerances), None)
 
 
-def run_obstacle(plan: TablePlan, cell: Cell, expenses: list[Expense]) -> Verdict | None:
+def run_obstacle(plan: TablePlan, cell: Cell) -> Verdict | None:
     """Why this run's samples are not those that the expected number is for."""
     own, group, is_mini = plan.own, (cell.model, cell.prompts), plan.scale == MINI
     arm = next(each for each in plan.arms if each.name == (*group, cell.method))
@@ -81,12 +77,11 @@ def run_obstacle(plan: TablePlan, cell: Cell, expenses: list[Expense]) -> Verdic
     if len(arm.prompts) < plan.set_sizes[cell.prompts] or arm.seeds < own.seeds:
         return INCONCLUSIVE, f"too few samples: {arm.size} of the table's {needed:,}"
     if cell.kind == RATIO:
-        pair = [
-            e for e in expenses if (e.model, e.prompts) == group and e.method in (ORACLE, arm.row)
-        ]
-        if len({(o["hardware"], o["batch_size"]) for e in pair for o in e.provenance}) > 1:
-            return NOT_COMPARABLE, "the two methods were timed on different hardware or batch sizes"
-        if any(e.recomputed for e in pair):
+        pair = (x for x in plan.arms if x.name[:2] == group and x.row in (ORACLE, arm.row))
+        records = [record for each in pair for record in timed_records(each)]
+        if len({tuple(map(x["provenance"].get, BEAR_ON_TIME)) for x in records}) > 1:
+            return NOT_COMPARABLE, "the two methods were timed on different hardware or settings"
+        if any(record["recomputed"] for record in records):
             return NOT_COMPARABLE, "one side was recomputing activations, which skews the times"
     other_reading = isinstance(arm.method, Oracle) and arm.method.reading != "paper"
     if is_mini and (other_reading or arm.seeds != own.seeds or arm.setup != own.models[cell.model]):
@@ -116,9 +111,7 @@ def against_paper(protocol: Protocol, cell: Cell, expected: float, tolerance: fl
     return verdict
 
 
-def with_verdict(
-    plan: TablePlan, cell: Cell, stored: dict[str, float], expenses: list[Expense]
-) -> Judged:
+def with_verdict(plan: TablePlan, cell: Cell, stored: dict[str, float]) -> Judged:
     claim, is_mini = cell.place, plan.scale == MINI
     expected = stored.get(str(claim)) if is_mini else plan.table.in_paper(claim)
     tolerance = None if expected is None else tolerance_for(plan.own, plan.scale, claim, expected)
@@ -130,7 +123,7 @@ def with_verdict(
         verdict = NOT_COMPARABLE, "there is no such number to compare with"
     elif not is_mini and (reason := plan.table.obstacle(claim)):
         verdict = NOT_COMPARABLE, reason
-    elif obstacle := run_obstacle(plan, cell, expenses):
+    elif obstacle := run_obstacle(plan, cell):
         verdict = obstacle
     elif tolerance is None:
         raise LookupError(f"Table {plan.table.number} has no tolerance for {claim}.")

@@ -33,6 +33,8 @@ from oracle_repro.prompts.prompt import Prompt
 
 T = TypeVar("T")
 
+CPU = torch.device("cpu")
+OFFLOAD_ADVICE = "With --offload, it holds only one network at a time."
 CPU_SIDE = 128  # at 1024, one sample of each method would take a CPU hours
 TRIES = 3  # one bad sample is no reason to refuse a run
 BLANK_SIDE = 64  # which every metric takes
@@ -78,15 +80,23 @@ class Trials:
             dtype = torch.float32  # most CPUs only imitate half precision, and very slowly
         folder = None if random else folder_of(arm.listing, arm.setup.dtype)
         architecture = Architecture(str(folder) if folder else arm.listing)
-        check_room(device, sum(architecture.weight_bytes(dtype, share_layers).values()))
+        offload = arm.order.offload and device.type != "cpu"
+        sizes = architecture.weight_bytes(dtype, share_layers).values()
+        if offload:  # the device holds one network at a time
+            check_room(CPU, sum(sizes))
+            check_room(device, max(sizes))
+        else:
+            check_room(device, sum(sizes), "" if device.type == "cpu" else OFFLOAD_ADVICE)
         if not random:
-            return load_pipeline(arm.listing, device=device, dtype=dtype)
-        pipe = architecture.with_random_weights(dtype, device, share_layers)
+            return load_pipeline(arm.listing, device=device, dtype=dtype, offload=offload)
+        pipe = architecture.with_random_weights(dtype, CPU if offload else device, share_layers)
         # The stand-in spells words out, which would make every prompt several times as long.
         for name in architecture.encoders if find_spec("open_clip") else ():
             if getattr(pipe, name).config.vocab_size == CLIP_WORDS:
                 pad = getattr(pipe, name := name.replace("text_encoder", "tokenizer")).pad_token
                 pipe.register_modules(**{name: clip_tokenizer(pad)})
+        if offload:
+            pipe.enable_model_cpu_offload(device=device)
         return pipe
 
     def try_loading(self, shop: Workshop) -> str:

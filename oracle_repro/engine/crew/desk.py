@@ -45,8 +45,14 @@ class Desk:
         return held
 
     def shop(self, order: Order) -> Workshop:
-        key = order.model, order.setup.dtype, order.wider
-        load = partial(load_pipeline, order.listing, device=self.device, dtype=order.setup.dtype)
+        key = order.model, order.setup.dtype, order.wider, order.offload
+        load = partial(
+            load_pipeline,
+            order.listing,
+            device=self.device,
+            dtype=order.setup.dtype,
+            offload=order.offload,
+        )
         if order.wider and key != self.key:
             needed = 2 * weight_bytes(
                 *self.shop(replace(order, wider=False)).pipe.components.values()
@@ -65,7 +71,8 @@ class Desk:
             device=self.device,
             dtype=WIDER[dtype],
             variant=pick_variant(order.listing, dtype),
-            offload=1.3 * needed > free_bytes(self.device),  # with room for the activations
+            offload=order.offload
+            or 1.3 * needed > free_bytes(self.device),  # activations need room
         )
 
     def metric(self, scorer: Scorer) -> Metric:

@@ -55,7 +55,7 @@ def cell_record(plan: ComparisonPlan, cell: Cell, against: str | None = None) ->
     record = where | {"metric": cell.metric, "value": cell.value, "low": low, "high": high}
     if cell.kind == GAIN:
         record["against"] = against or plan.experiment.reference_of(cell.method)
-    rest = {k: v for k, v in asdict(cell).items() if k not in (*record, "extremes", "seed_share")}
+    rest = {k: v for k, v in cell.record().items() if k not in (*record, "extremes", "seed_share")}
     return record | rest
 
 

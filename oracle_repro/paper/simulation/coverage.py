@@ -58,7 +58,7 @@ def rare_harm(seeds: int, rng: Generator, prompts: int) -> list[Stratum]:
 
 
 def small_category(rng: Generator, prompts: int) -> list[Stratum]:
-    """A gain in accuracy, in six categories. One has three prompts, whose images change more often."""
+    """A gain in accuracy, in six categories. One has three prompts, which vary more."""
     sizes = [(3, 0.4), *[(math.ceil((prompts - 3) / 5), 0.2)] * 5]
     return [Stratum.of(1.0 * (rng.random((n, 4)) < p) - (rng.random((n, 4)) < p)) for n, p in sizes]
 

@@ -1,36 +1,40 @@
-"""Whole tables of made-up gains, judged as a run's are: once, or in the rounds of `--decide`."""
+"""Whole tables of made-up gains, judged as a run's are: from the first round, and after more."""
 
-from bisect import bisect_left
+import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from scipy.special import ndtri
 
 from oracle_repro.engine.cells import Cell, Place
-from oracle_repro.engine.statistics import Scores, estimate
-from oracle_repro.paper.definitions import ROUNDS, Table
-from oracle_repro.paper.names import PAPER, REPRODUCED, VERDICT
-from oracle_repro.paper.rounds import Group, Question, add_seeds
-from oracle_repro.paper.rules import judge_group, judge_table
+from oracle_repro.engine.names import OVERALL
+from oracle_repro.engine.statistics import JACKKNIFE_GROUPS, Scores, errors_of, estimate
+from oracle_repro.paper.decision import Decision
+from oracle_repro.paper.definitions import FIRST_LOOK, LATER_LOOK, Table
+from oracle_repro.paper.names import INCONCLUSIVE, NOT_REPRODUCED, PAPER, VERDICT
+from oracle_repro.paper.rounds import Multiples, add_seeds
 from oracle_repro.prompts.registry import PROMPT_SETS
 
-# The standard deviation of one pair's gain, as we assume it.
-SPREADS = {"hpsv2": 0.8, "imagereward": 0.6, "aesthetics": 0.3, "clip": 5.0}
+# The standard deviation of one pair's gain, as we assume it. GenEval's is that of a verdict which
+# changes in one pair of eight. FID has no pairs, and its figure gives 5,000 images an error of 0.5.
+SPREADS = {"hpsv2": 0.8, "imagereward": 0.6, "aesthetics": 0.3, "clip": 5.0, OVERALL: 35, "fid": 35}
+CLIP_SCALE = 250  # for which its spread is given
 OF_THE_PROMPT = 0.05  # the share of that variance which all of a prompt's seeds have in common
-OF_ALL_METRICS = 0.3  # the correlation between two metrics' gains on one pair
 FREEDOM = 5  # of Student's t, whose tails are heavier than the normal's
-
-Gains = dict[Place, Scores]
+CATEGORIES = 6  # of GenEval
 
 
 class Outcome(NamedTuple):
-    verdict: str
-    any_reproduced: bool  # of the single gains
-    images: int
+    first: str  # the verdict after the table's own seeds
+    last: str  # and after the rounds
+    multiple: float  # of those seeds, on average over the models
+    covers: bool  # whether the first round's plain interval held the true share
 
 
 @dataclass(frozen=True)
@@ -39,83 +43,125 @@ class World:
 
     table: Table
     share: float
+    only: str | None = None  # "metric" or "model": just the one that weighs most has any gain
+    spread: float = 1  # as a multiple of the assumed ones
+    correlation: float = 0.3  # between two metrics' gains on one pair
 
-    @property
-    def groups(self) -> dict[Group, list[Place]]:
-        found = defaultdict(list)
-        for claim in self.table.claims(PAPER):
-            if self.table.role(PAPER, claim) == VERDICT:
-                found[claim.model, claim.prompts].append(claim)
+    @cached_property
+    def claims(self) -> dict[Place, float]:
+        deciding = (x for x in self.table.claims(PAPER) if self.table.role(PAPER, x) == VERDICT)
+        return {claim: self.table.in_paper(claim) or 0 for claim in deciding}
+
+    def spread_of(self, metric: str) -> float:
+        scale = self.table.protocols[PAPER].scales.get(metric, CLIP_SCALE) / CLIP_SCALE
+        return self.spread * SPREADS[metric] * scale
+
+    @cached_property
+    def weights(self) -> dict[Place, float]:
+        """Each claim's part in the table's share."""
+        found = {
+            claim: PROMPT_SETS[claim.prompts].size * (gain / self.spread_of(claim.metric)) ** 2
+            for claim, gain in self.claims.items()
+        }
+        return {claim: weight / sum(found.values()) for claim, weight in found.items()}
+
+    @cached_property
+    def parts(self) -> dict[str, float]:
+        """The weight of each metric or model, of which `only` takes one."""
+        found: dict[str, float] = defaultdict(float)
+        for claim, weight in self.weights.items() if self.only else ():
+            found[getattr(claim, self.only or "")] += weight
         return found
 
-
-class Run:
-    """One world's gains for every seed that could be drawn."""
-
-    def __init__(self, world: World, groups: dict[Group, list[Place]], rng: Generator) -> None:
-        self.table, self.groups, self.gains = world.table, groups, Gains()
-        for (_, prompts), claims in groups.items():
-            size = (len(claims) + 1, PROMPT_SETS[prompts].size)
-            noise = rng.standard_t(FREEDOM, (*size, ROUNDS[-1])) * np.sqrt(1 - 2 / FREEDOM)
-            shared, *own = mix(rng.normal(size=(*size, 1)), noise, OF_THE_PROMPT)
-            for claim, each in zip(claims, own, strict=True):
-                mean = world.share * (self.table.in_paper(claim) or 0)
-                self.gains[claim] = mean + SPREADS[claim.metric] * mix(shared, each, OF_ALL_METRICS)
-
-    def questions(self, group: Group, seeds: int, in_rounds: bool) -> list[Question]:
-        found = []
-        for claim in self.groups[group]:
-            tail = self.table.tails(PAPER, claim, in_rounds)[1]
-            x, target = (
-                estimate([self.gains[claim][:, :seeds]], tail=tail),
-                self.table.in_paper(claim),
-            )
-            cell = Cell(*claim, x.value, None, x.n, corrected=x.interval, seed_share=x.seed_share)
-            found.append(Question.about(self.table, cell, target or 0))
-        return found
-
-    def outcome(self, seeds: dict[Group, int], asked: Iterable[list[Question]]) -> Outcome:
-        answers = [[question.answer for question in questions] for questions in asked]
-        images = sum(2 * count * PROMPT_SETS[prompts].size for (_, prompts), count in seeds.items())
-        any_reproduced = any(REPRODUCED in each for each in answers)
-        return Outcome(judge_table(list(map(judge_group, answers))), any_reproduced, images)
-
-    def fixed(self, seeds: int) -> Outcome:
-        asked = (self.questions(group, seeds, False) for group in self.groups)
-        return self.outcome(dict.fromkeys(self.groups, seeds), asked)
-
-    def decided(self) -> Outcome:
-        asked: dict[Group, list[Question]] = {}
-
-        def measure(seeds: dict[Group, int], changed: list[Group]) -> dict[Group, list[Question]]:
-            asked.update({group: self.questions(group, seeds[group], True) for group in changed})
-            return asked
-
-        first = measure(dict.fromkeys(self.groups, ROUNDS[0]), list(self.groups))
-        return self.outcome(add_seeds(first, measure)[0], asked.values())
+    def share_in(self, claim: Place) -> float:
+        if self.only and self.parts[getattr(claim, self.only)] < max(self.parts.values()):
+            return 0
+        return self.share
 
 
 def mix(shared: Scores, own: Scores, share: float) -> Scores:
     """Of variance 1, of which `share` is the first's."""
-    return np.asarray(np.sqrt(share) * shared + np.sqrt(1 - share) * own)
+    return np.asarray(math.sqrt(share) * shared + math.sqrt(1 - share) * own)
 
 
-def simulate(world: World, runs: int, seed: int, plan: int | None) -> list[Outcome]:
-    """`plan` is a fixed number of seeds, or None for rounds. Each plan sees the same runs."""
-    groups, rng = world.groups, np.random.default_rng([seed, world.table.number])
-    each = (Run(world, groups, rng) for _ in range(runs))
-    return [run.decided() if plan is None else run.fixed(plan) for run in each]
+class Run:
+    """One world's gains, of which more seeds are made up as the rounds ask for them."""
+
+    def __init__(self, world: World, rng: Generator) -> None:
+        self.world, self.rng, self.seeds = world, rng, world.table.protocols[PAPER].seeds
+        self.groups: dict[tuple[str, str], list[Place]] = defaultdict(list)
+        for claim in world.claims:
+            self.groups[claim.model, claim.prompts].append(claim)
+        # Each is (1 + metrics, prompts, seeds). The first is what the metrics have in common.
+        self.of_prompts = {
+            group: rng.normal(size=(1 + len(claims), PROMPT_SETS[group[1]].size, 1))
+            for group, claims in self.groups.items()
+        }
+        self.draws = {group: x[..., :0] for group, x in self.of_prompts.items()}
+
+    def noise(self, group: tuple[str, str], seeds: int) -> Scores:
+        """As (metrics, prompts, seeds), with a variance of 1."""
+        *shape, drawn = self.draws[group].shape
+        size = (*shape, seeds - drawn)
+        if self.groups[group][0].metric == OVERALL:  # `cell` cuts these at a normal's quantiles
+            more = self.rng.normal(size=size)
+        else:
+            more = self.rng.standard_t(FREEDOM, size) * math.sqrt(1 - 2 / FREEDOM)
+        self.draws[group] = np.concatenate([self.draws[group], more], axis=2)
+        every = mix(self.of_prompts[group], self.draws[group], OF_THE_PROMPT)
+        return mix(every[:1], every[1:], self.world.correlation)
+
+    def cell(self, claim: Place, noise: Scores, look: float) -> Cell:
+        world = self.world
+        mean, spread = world.share_in(claim) * world.claims[claim], world.spread_of(claim.metric)
+        gains, tail = mean + spread * noise, world.table.tail(PAPER, claim, look)
+        parts, bounds, errors = [gains], None, None
+        if claim.metric == OVERALL:  # each pair is helped, hurt or left as it was
+            changed, share = (spread**2 + mean**2) / 100**2, mean / 100
+            helped, hurt = (ndtri((changed + sign * share) / 2) for sign in (1, -1))
+            gains = 100.0 * (-noise < helped) - 100.0 * (noise < hurt)
+            parts, bounds = np.array_split(gains, CATEGORIES), (-100, 100)
+        elif claim.metric == "fid":  # its interval comes from a few groups of prompts
+            parts = [gains.reshape(JACKKNIFE_GROUPS, -1)]
+        else:
+            errors = errors_of(gains, np.arange(len(gains)))
+        x = estimate(parts, bounds, tail)
+        plain = x if errors is not None else estimate(parts, bounds)  # only these are pooled by it
+        found = Cell(*claim, x.value, plain.interval, x.n, corrected=x.interval, errors=errors)
+        return replace(found, seed_share=x.seed_share)
+
+    def decision(self, multiples: Multiples) -> Decision:
+        def look(models: Collection[str]) -> float:
+            return LATER_LOOK if any(multiples[model] > 1 for model in models) else FIRST_LOOK
+
+        gains = [
+            (self.cell(claim, noise, look(group[:1])), self.world.claims[claim])
+            for group, claims in self.groups.items()
+            for claim, noise in zip(
+                claims, self.noise(group, self.seeds * multiples[group[0]]), strict=True
+            )
+        ]
+        return Decision(self.world.table, PAPER, gains, look)
+
+    def outcome(self, most: int) -> Outcome:
+        """The rounds stop at `most` times the table's seeds, on average over the models."""
+        rounds = [(ones := {model: 1 for model, _ in self.groups}, self.decision(ones))]
+
+        def measure(multiples: Multiples) -> Decision:
+            rounds.append((multiples, self.decision(multiples)))
+            return rounds[-1][1]
+
+        add_seeds(first := rounds[0][1], measure, lambda x: fmean(x.values()) <= most)
+        truth = sum(w * self.world.share_in(claim) for claim, w in self.world.weights.items())
+        low, high = first.shares[0].cell.interval or (0, 0)
+        verdicts = (self.allowed(each.verdict) for each in (first, rounds[-1][1]))
+        return Outcome(*verdicts, fmean(rounds[-1][0].values()), low <= truth <= high)
+
+    def allowed(self, verdict: str) -> str:
+        has_guess = bool(self.world.table.protocols[PAPER].guesses)
+        return INCONCLUSIVE if has_guess and verdict == NOT_REPRODUCED else verdict
 
 
-def fixed_images(
-    world: World, runs: int, seed: int, verdict: str, counts: list[float]
-) -> list[int]:
-    """For each count, the images of the smallest fixed plan that reaches the verdict so often. If
-    none does, those of the largest."""
-    outcomes, plans = cache(partial(simulate, world, runs, seed)), range(1, ROUNDS[-1] + 1)
-
-    def hits(seeds: int) -> int:
-        return sum(each.verdict == verdict for each in outcomes(seeds))
-
-    places = (bisect_left(plans, count, hi=len(plans) - 1, key=hits) for count in counts)
-    return [outcomes(plans[place])[0].images for place in places]
+def simulate(world: World, runs: int, seed: int, most: int) -> list[Outcome]:
+    rng = np.random.default_rng([seed, world.table.number])
+    return [Run(world, rng).outcome(most) for _ in range(runs)]

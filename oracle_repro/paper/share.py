@@ -1,0 +1,102 @@
+"""The share of the claimed gain: many small gains as one number, which is 1 if the paper is right.
+
+Each gain is weighted by its claim over its measured variance. Were the gains independent, no other
+weights would estimate the share more exactly. They need not be: the interval is taken over prompts,
+with all of one prompt's gains added up first.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oracle_repro.engine.cells import Cell, Place
+from oracle_repro.engine.statistics import TAIL, Estimate, Interval, Stratum, spread_of, students
+
+Claimed = tuple[Cell, float]  # a measured gain, and the paper's
+
+LEAST_ERROR = 1e-6  # as a part of the claim; a method that does nothing has no variance at all
+
+
+def variance_of(cell: Cell, claim: float) -> float:
+    """Of a measured gain."""
+    if cell.errors is not None:
+        error = math.sqrt(cell.errors @ cell.errors)
+    else:
+        error = (cell.interval[1] - cell.interval[0]) / 2 / 1.96 if cell.interval else abs(claim)
+    return max(error, LEAST_ERROR * abs(claim)) ** 2
+
+
+def weights_of(gains: Sequence[Claimed]) -> list[float]:
+    """Scaled so that the claims themselves add up to 1."""
+    weights = [claim / variance_of(cell, claim) for cell, claim in gains]
+    total = sum(weight * claim for weight, (_, claim) in zip(weights, gains, strict=True))
+    return [weight / total for weight in weights]
+
+
+def reach(weight: float, value: float, ends: Interval | None) -> Interval:
+    """How far a weighted gain's interval lies below and above it."""
+    low, high = sorted(weight * (end - value) for end in ends or (-math.inf, math.inf))
+    return low, high
+
+
+def pooled_interval(
+    value: float, weighted: list[tuple[float, Cell]], tail: float, is_corrected: bool
+) -> Interval | None:
+    """A prompt set is one sample, whichever models and metrics it serves. An accuracy or FID is no
+    plain mean over prompts, so its own interval is added whole, which errs on the wide side."""
+    by_set: dict[str, Any] = defaultdict(float)
+    parts: list[Interval] = [(value, value)]
+    for weight, cell in weighted:
+        if cell.errors is None or not cell.interval:
+            ends = cell.corrected if is_corrected else cell.interval
+            parts.append(reach(weight, cell.value, ends))
+        else:
+            by_set[cell.prompts] += weight * cell.errors
+    # `spread_of` is for a mean of means, and these errors are parts of a sum.
+    if strata := [Stratum(len(by_set) * len(x) * x, np.ones(len(x))) for x in by_set.values()]:
+        parts.append(students(0, spread_of(strata), tail))
+    low, high = map(sum, zip(*parts, strict=True))
+    return (low, high) if math.isfinite(high - low) else None
+
+
+def extremes_of(
+    value: float, ends: Interval, weighted: list[tuple[float, Cell]]
+) -> tuple[Estimate, ...]:
+    """The share if every lost sample had been at its worst for the paper, and at its best."""
+    found = []
+    for pick in (min, max):
+        moves = np.zeros(3)
+        for weight, cell in ((w, cell) for w, cell in weighted if cell.extremes):
+            far = pick((weight * x.value, x.value, x.interval) for x in cell.extremes)
+            now = reach(weight, cell.value, cell.corrected)
+            wider = np.subtract(reach(weight, *far[1:]), now)
+            moves += far[0] - weight * cell.value + np.array([0, *wider])
+        found.append(Estimate(value + moves[0], (ends[0] + moves[1], ends[1] + moves[2]), 0))
+    return tuple(found)
+
+
+def share_of(gains: Sequence[Claimed], place: Place, tail: float) -> Cell:
+    """`tail` is that of the corrected interval."""
+    weighted = [(w, cell) for w, (cell, _) in zip(weights_of(gains), gains, strict=True)]
+    value = sum(weight * cell.value for weight, cell in weighted)
+    corrected = pooled_interval(value, weighted, tail, is_corrected=True)
+    lost = sum(cell.lost for cell, _ in gains)
+    parts = [w**2 * variance_of(*gain) for (w, _), gain in zip(weighted, gains, strict=True)]
+    by_seeds = [cell.seed_share for cell, _ in gains if cell.seed_share is not None]
+    return Cell(
+        *place,
+        value,
+        pooled_interval(value, weighted, TAIL, is_corrected=False),
+        n=sum({(cell.model, cell.prompts): cell.n for cell, _ in gains}.values()),
+        lost=lost,
+        extremes=extremes_of(value, corrected, weighted) if lost and corrected else (),
+        corrected=corrected,
+        distinct_prompts=sum({cell.prompts: cell.distinct_prompts for cell, _ in gains}.values()),
+        too_few=all(cell.too_few for cell, _ in gains),
+        seed_share=float(np.dot(by_seeds, parts) / sum(parts))
+        if by_seeds[len(gains) - 1 :]
+        else None,
+    )
