@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import torch
@@ -47,7 +47,8 @@ def with_threads(count: int) -> Iterator[None]:
 def free_memory() -> None:
     """Give back what a dropped network held, before the next one loads."""
     gc.collect()
-    torch.cuda.empty_cache()
+    with suppress(RuntimeError):  # of a GPU that has failed, which must not hide the first error
+        torch.cuda.empty_cache()
 
 
 def free_bytes(device: torch.device) -> int:

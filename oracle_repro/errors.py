@@ -1,6 +1,7 @@
 """What the package raises. Each message says what to do."""
 
 import inspect
+import re
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +14,7 @@ T = TypeVar("T")
 
 MEMORY_ADVICE = (
     "lower the number of prompts or the height and width, use a half-precision dtype, "
-    "or turn on model offloading or gradient checkpointing"
+    "or turn on model offloading (--offload) or gradient checkpointing"
 )
 
 
@@ -77,6 +78,10 @@ class OutOfMemoryError(OracleError, MemoryError):
     """The device has too little memory."""
 
 
+class DeviceError(OracleError, RuntimeError):
+    """The GPU has met an error after which it does no more work for this process."""
+
+
 class NothingWorkedError(OracleError, RuntimeError):
     """Every sample of a row or a metric failed."""
 
@@ -133,15 +138,34 @@ def require(user: str, packages: Iterable[str]) -> None:
         )
 
 
+# PyTorch has a class only for its own CUDA allocator. The others say it in words, as do cuBLAS
+# and cuDNN when they find no room for a workspace.
+NO_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|_ALLOC(ATION)?_FAILED|"
+    r"CUBLAS_STATUS_NOT_INITIALIZED|CUDNN_STATUS_NOT_INITIALIZED",
+    re.IGNORECASE,
+)
+# After one of these, CUDA fails every later call of the process.
+STICKY = re.compile(
+    r"CUDA error: .*(illegal|device-side assert|launch fail|timed out|misaligned address|"
+    r"uncorrectable|hardware stack|invalid program counter|unknown error)"
+)
+
+
 @contextmanager
 def explain_out_of_memory(task: str, advice: str) -> Iterator[None]:
+    """It also tells a device that has failed for good from a fault of the one task."""
     try:
         yield
     except OracleError:
         raise
     except (RuntimeError, MemoryError) as error:
-        # Only CUDA has an exception class for this; MPS and the CPU say it in words.
-        signs = ("out of memory", "can't allocate memory", "not enough memory")
-        if isinstance(error, MemoryError) or any(sign in str(error) for sign in signs):
+        if STICKY.search(str(error)):
+            raise DeviceError(
+                f"The GPU failed while {task} ({str(error).strip().splitlines()[0]}), and this "
+                "process cannot use it again. Start the command again; a store keeps what was "
+                "finished. With CUDA_LAUNCH_BLOCKING=1, the error comes at the call that caused it."
+            ) from error
+        if isinstance(error, MemoryError) or NO_MEMORY.search(str(error)):
             raise OutOfMemoryError(f"Out of memory while {task}: {advice}.") from error
         raise

@@ -5,8 +5,8 @@ and float16 holds nothing under 6·10⁻⁸. No fixed factor suits every prompt.
 linear, so each sample's gradient is brought to a good size on its way in, and back on its way out.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -97,3 +97,34 @@ def through(network: Callable[[Tensor], T], x: Tensor, dtype: torch.dtype) -> T:
 def without_autocast(device: torch.device) -> AbstractContextManager[object]:
     is_known = torch.amp.is_autocast_available(device.type)
     return torch.autocast(device.type, enabled=False) if is_known else nullcontext()
+
+
+def uses_tf32() -> bool:
+    """Whether CUDA may round the inputs of a float32 product or convolution to ten bits."""
+    backends: Any = torch.backends
+    return "tf32" in (backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision)
+
+
+@contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """cuDNN uses TF32 by default on some cards, so a float32 result would depend on the card."""
+    backends: Any = torch.backends
+    cudnn, matmul = backends.cudnn, backends.cuda.matmul
+    with ExitStack() as undo:
+        # PyTorch has an old switch and new ones, and raises an error where they disagree.
+        for old, new in [(cudnn, (cudnn.conv, cudnn.rnn)), (matmul, (matmul,))]:
+            if device.type == "cuda" and new[0].fp32_precision == "tf32":
+                for each in new:
+                    undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
+                undo.callback(setattr, old, "allow_tf32", True)
+                old.allow_tf32 = False
+                for each in new:
+                    each.fp32_precision = "ieee"
+        yield
+
+
+@contextmanager
+def exactly(device: torch.device) -> Iterator[None]:
+    """For work that is stored, which must have the precision that its record names."""
+    with without_autocast(device), without_tf32(device):
+        yield

@@ -62,14 +62,14 @@ def by_gauge(name: str, wider: bool, arm: Arm, stored: list[Stored]) -> tuple[Ro
     return arm.plan.crew.call(gauge_samples, order_of(arm, wider), *arguments)
 
 
-def gauge(plan: Plan, arms: list[Arm], work: Work, wider: bool = False) -> list[Loss]:
-    losses, same_model = [], [arm for arm in plan.arms if arm.model == arms[0].model]
+def gauge(plan: Plan, arms: list[Arm], work: Work, wider: bool = False) -> list[Attempts]:
+    attempts, same_model = [], [arm for arm in plan.arms if arm.model == arms[0].model]
     for name in plan.gauges:
         work.note(
             audit_scores(same_model, name, compute := partial(by_gauge, name, wider), SAMPLES)
         )
-        losses += score_arms(arms, name, compute, work).losses()
-    return losses
+        attempts.append(score_arms(arms, name, compute, work))
+    return attempts
 
 
 def lacking(arm: Arm, batch: list[Sample]) -> int:
@@ -99,13 +99,13 @@ def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:
             tasks = [task for arm in in_turn for task in tasks_on_a_gpu(arm)]
         work.images += count
         attempts.run(partial(draw_batch, False), tasks, f"Drawing with {first.model}")
-        ungauged = gauge(plan, arms, work)
+        gauged = gauge(plan, arms, work)
         can_widen = DTYPES[first.setup.dtype] in WIDER and not first.listing.lent
-        if (attempts.curable or ungauged) and can_widen:
+        if any(each.curable for each in (attempts, *gauged)) and can_widen:
             attempts.retry(partial(draw_batch, True))
             with suppress(ModelUnavailableError):
-                ungauged = gauge(plan, arms, work, wider=True)
-        return attempts.losses() + ungauged
+                gauged = gauge(plan, arms, work, wider=True)
+        return [loss for each in (attempts, *gauged) for loss in each.losses()]
     finally:
         plan.crew.clear()
 

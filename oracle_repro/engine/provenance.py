@@ -9,6 +9,7 @@ from oracle_repro import __version__
 from oracle_repro.devices import dtype_name
 from oracle_repro.fingerprint import library_versions
 from oracle_repro.models.families import model_for
+from oracle_repro.precision import uses_tf32
 
 
 def environment(device: torch.device) -> dict[str, str]:
@@ -17,9 +18,11 @@ def environment(device: torch.device) -> dict[str, str]:
     else:
         hardware = f"{platform.machine()} {device.type}, {torch.get_num_threads()} threads"
     libraries = {name: library_versions()[name] for name in ("torch", "diffusers", "transformers")}
-    return {"hardware": hardware} | {"oracle-repro": __version__} | libraries
+    tf32 = {"tf32": "on" if uses_tf32() else "off"} if device.type == "cuda" else {}
+    return {"hardware": hardware, **tf32, "oracle-repro": __version__} | libraries
 
 
 def provenance(pipe: Any) -> dict[str, str]:
     model = model_for(pipe)
-    return environment(model.device) | {"dtype": dtype_name(model.dtype)}
+    offloaded = {"offloaded": "yes"} if hasattr(model.denoiser, "_hf_hook") else {}
+    return environment(model.device) | {"dtype": dtype_name(model.dtype)} | offloaded

@@ -3,9 +3,11 @@
 from oracle_repro.errors import (
     BlankedError,
     ClusterError,
+    DeviceError,
     MissingExtraError,
     ModelUnavailableError,
     OracleError,
+    OutOfMemoryError,
     PluginError,
     StoreError,
     UnsupportedPipelineError,
@@ -14,9 +16,15 @@ from oracle_repro.errors import (
 from oracle_repro.plugins.blame import in_brief
 
 # These are faults of the set-up, which the next sample would meet as well.
-SETUP_ERRORS = (StoreError, ModelUnavailableError, MissingExtraError, ClusterError)
-# No precision mends these.
-LASTING_ERRORS = (PluginError, UnsupportedPipelineError, BlankedError, WorkerDiedError)
+SETUP_ERRORS = (StoreError, ModelUnavailableError, MissingExtraError, ClusterError, DeviceError)
+# No wider precision mends these.
+LASTING_ERRORS = (
+    PluginError,
+    UnsupportedPipelineError,
+    BlankedError,
+    WorkerDiedError,
+    OutOfMemoryError,
+)
 
 
 def reason_for(error: Exception) -> str:

@@ -64,8 +64,9 @@ class Stratum(NamedTuple):
 def errors_of(scores: Scores, copies: NDArray[np.intp]) -> Scores:
     """What each distinct prompt adds to the error of the scores' mean. A lost one adds nothing,
     and keeps its place, so that two metrics' errors can be added prompt by prompt."""
-    offsets = np.nansum(scores - np.nanmean(scores), axis=1)
-    return np.bincount(copies, offsets) / np.count_nonzero(~np.isnan(scores))
+    seen = ~np.isnan(scores)
+    sums, sizes = np.where(seen, scores, 0).sum(axis=1), seen.sum(axis=1)
+    return np.asarray(np.bincount(copies, sums - sizes * sums.sum() / sizes.sum()) / sizes.sum())
 
 
 class Spread(NamedTuple):

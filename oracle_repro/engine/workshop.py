@@ -1,6 +1,7 @@
 """A loaded model, and the steps from a batch of samples to its noise and its images."""
 
 import random
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -49,6 +50,14 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         np.random.set_state(before[1])
 
 
+def release(error: BaseException | None) -> None:
+    """Drops the tensors that the frames of a failed pass still hold."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__
+    free_memory()
+
+
 class Workshop:
     """Only its copy of a method loads scorers, so no more than one row's are in memory."""
 
@@ -94,6 +103,9 @@ class Workshop:
             # So that `torch.randn` repeats from run to run, but is not the seeds' own noise.
             with blaming(), seeded(int(key_of(job.seeds)[:8], 16), job.model.device):
                 yield
+        except OutOfMemoryError as error:
+            release(error)
+            raise
         finally:
             if changed := changes(before, state_of(self.pipe)):
                 self.close()

@@ -22,6 +22,7 @@ from oracle_repro.models.noise import draw_noise, seeds_from
 from oracle_repro.models.sampling import sample_images
 from oracle_repro.models.text import Text
 from oracle_repro.models.trajectory import Trajectory
+from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.prompts.prompt import Prompt
 
 T = TypeVar("T")
@@ -134,6 +135,11 @@ class Job:
         """What a plain image's operations depend on."""
         numbers = [(name, x) for name, x in self.sampling if isinstance(x, int | float)]
         return f"{type(self.model.pipe).__name__} {numbers} {self.sampling.negative_prompt is None}"
+
+    @property
+    def calls_user(self) -> bool:
+        """Whether sampling runs a user's own code, as a family or a callback."""
+        return not is_built_in(type(self.model)) or any(callable(x) for _, x in self.sampling)
 
     @property
     def texts(self) -> list[str]:

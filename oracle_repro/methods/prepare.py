@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,7 +111,7 @@ def running_users_code(job: Job) -> Iterator[None]:
             if isinstance(part, nn.Module):
                 stack.enter_context(frozen(part))
         stack.enter_context(job.meter.watching_scripts())
-        with torch.enable_grad(), blaming(), explain_out_of_memory(TASK, MEMORY_ADVICE):
+        with torch.enable_grad(), blaming():
             yield
 
 
@@ -131,7 +131,7 @@ def prepare(job: Job, method: Method) -> PreparedNoise:
         stack.callback(CONSULTED.reset, CONSULTED.set(consulted := set[str]()))
         if not is_built_in(type(method)):
             stack.enter_context(running_users_code(job))
-        with job.held, job.meter.measuring():
+        with job.held, job.meter.measuring(job.calls_user or bool(method.own_parts())):
             result = method.run(job)
         outcome = checked(result, job, method)
         return PreparedNoise(
@@ -146,14 +146,34 @@ def prepare(job: Job, method: Method) -> PreparedNoise:
         )
 
 
+def plain_images(
+    job: Job, noise: Tensor, watch: Stopwatch, run: float
+) -> tuple[list[Image], float]:
+    """Timed by `watch`, with one image's operations. Those are counted unless `run` gives them."""
+    if not run:
+        # The compiler would trace the counter, so a compiled pipeline is counted in a call apart.
+        is_apart, plain = job.model.is_compiled, Operations()
+        with (
+            plain.watching(job.model.every_network, job.calls_user),
+            torch.compiler.set_stance("force_eager") if is_apart else watch.timing(),
+            plain,
+        ):
+            images = job.images(noise)
+        run = plain.count / len(images)
+        if not is_apart:
+            return images, run
+    with watch.timing():
+        return job.images(noise), run
+
+
+@in_turn
 def finish(job: Job, noise: PreparedNoise, run: float = 0) -> Finished:
     """Every plain image of one sampling takes the same operations. So they are counted only if
     `run` does not yet give them, and an image that the method has not drawn costs exactly 1."""
     images, count, watch = noise.images, len(job.seeds), Stopwatch(job.model.device)
     if not (images and run):
-        with watch.timing(), nullcontext() if run else (plain := Operations()):
-            drawn = job.images(job.as_noise(noise.latents))
-        images, run = images or drawn, run or plain.count / count
+        drawn, run = plain_images(job, job.as_noise(noise.latents), watch, run)
+        images = images or drawn
     is_drawn_here = noise.images is None
     seconds = (noise.cost.seconds + is_drawn_here * watch.seconds) / count
     return Finished(images, seconds, noise.runs(run), run, watch.peak_bytes)

@@ -6,7 +6,7 @@ from typing import Any
 import PIL.Image
 import torch
 from PIL.Image import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from oracle_repro.errors import InputError
 from oracle_repro.images import is_blanked
@@ -18,6 +18,12 @@ from oracle_repro.models.safety import as_images
 from oracle_repro.prompts.prompt import Prompt
 
 USUAL_SCORER = "hpsv2"  # of a model that names no stand-in
+
+
+def towers_of(metric: Metric) -> list[nn.Module]:
+    """The large parts of a loaded metric's networks, such as CLIP's for images and for text."""
+    networks = (x for x in vars(metric).values() if isinstance(x, nn.Module))
+    return [part for x in networks for part in x.children() if any(True for _ in part.children())]
 
 
 class Scorers:
@@ -42,6 +48,8 @@ class Scorers:
         if key not in self.used:  # so that a batch costs the same whatever came before it
             self.used.add(key)
             self.kept[key].forget()
+            with self.meter.paused():
+                self.meter.operations.watch(towers_of(self.kept[key]))
         return self.kept[key]
 
     def score(

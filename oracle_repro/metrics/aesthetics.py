@@ -30,6 +30,7 @@ class Aesthetics(ClipScore):
     name, label = "aesthetics", "Aesthetics"
     unit, scale = "a rating from 1 to 10", 1.0
     sources = ("clip-l", "aesthetics")
+    reads_text = False
 
     @cached_property
     def head(self) -> Any:

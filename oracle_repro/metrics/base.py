@@ -30,7 +30,7 @@ from oracle_repro.metrics.pixels import centre_square, centre_square_pixels, in_
 from oracle_repro.metrics.random_weights import weights_are_random
 from oracle_repro.plugins.blame import blaming
 from oracle_repro.plugins.ownership import is_built_in
-from oracle_repro.precision import through
+from oracle_repro.precision import through, without_tf32
 from oracle_repro.prompts.prompt import Prompt
 
 Rows = NDArray[np.float64]  # (images, what the metric keeps of each): a raw score, or features
@@ -176,6 +176,10 @@ class Metric(ABC):
         """Load and run every network that scoring these prompts could call."""
         self.measure([image], self.readable(prompts)[:1])
 
+    def readers(self, prompts: Sequence[Prompt]) -> list["Metric"]:
+        """The downloaded networks in it that match images to texts, for a check to try."""
+        return []
+
     def forget(self) -> None:  # noqa: B027
         """Drop what it remembers of earlier calls, so that the next one has its full cost."""
 
@@ -209,6 +213,7 @@ class Metric(ABC):
         with (
             blaming() if is_plugin else nullcontext(),
             explain_out_of_memory(f"scoring {self.name}", "use --device cpu"),
+            without_tf32(self.device),
         ):
             values = self.measure_batch(images, prompts)
         try:
@@ -273,6 +278,11 @@ class Reward(Metric):
     ...         return inputs[:, 0].mean(dim=(1, 2))
     """
 
+    reads_text: ClassVar[bool] = True
+
+    def readers(self, prompts: Sequence[Prompt]) -> list["Metric"]:
+        return [self] if self.reads_text and self.sources else []
+
     def preprocess(self, image: Image) -> Tensor:
         """The network's input, exactly as the metric's authors make it. Most follow CLIP."""
         return normalise(centre_square(image))
@@ -299,6 +309,8 @@ class Reward(Metric):
         """Each image's raw score, with a gradient for `pixels`, which run from 0 to 1."""
         check_pixels(pixels, texts)
         CONSULTED.get(set()).add(self.name)
+        # A CPU cannot resize in half precision, which would also round close scores into ties.
+        pixels = pixels.to(torch.promote_types(pixels.dtype, torch.float32))
         inputs = self.preprocess_pixels(pixels).to(self.device)
         return through(lambda x: self.forward(x, texts), inputs, self.dtype).to(pixels)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from oracle_repro.images import Detection
 from oracle_repro.metrics.accuracy import Accuracy
+from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.clip import ClipScore, unit_length
 from oracle_repro.metrics.detectors import CLASSES, Detector, Detr, Instance, Mask2Former
 from oracle_repro.prompts.prompt import Prompt
@@ -70,6 +71,9 @@ class GenEval(Accuracy):
         specs = (prompt.spec for prompt in prompts if prompt.spec)
         colored = any("color" in wanted for spec in specs for wanted in spec["include"])
         return self.sources if colored else self.sources[:1]
+
+    def readers(self, prompts: Sequence[Prompt]) -> list[Metric]:
+        return [self.name_color] if "clip-l" in self.needs(prompts) else []
 
     def warm_up(self, image: Image, prompts: Sequence[Prompt]) -> None:
         super().warm_up(image, prompts)

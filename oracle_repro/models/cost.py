@@ -19,6 +19,8 @@ from oracle_repro.models.operations import Operations, kernel_counter
 from oracle_repro.models.threads import is_thread
 from oracle_repro.precision import Rescaled
 
+WATCH_SECONDS = 0.1  # between two looks at the memory, each of which holds up the timed work
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -31,15 +33,12 @@ class Cost:
     operations: int  # of every network: text encoders, denoiser, decoder, scorers, backward passes
 
 
-def resident_bytes() -> int:
-    return int(psutil.Process().memory_info().rss)
-
-
 class Stopwatch:
     """Seconds and peak memory on one device."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.seconds, self.peak_bytes, self.running = device, 0.0, 0, False
+        self.process = psutil.Process()
 
     def clock(self) -> float:
         if self.device.type != "cpu":
@@ -57,7 +56,11 @@ class Stopwatch:
 
     def note_memory(self) -> None:
         on_cuda = self.device.type == "cuda"
-        used = torch.cuda.max_memory_allocated(self.device) if on_cuda else resident_bytes()
+        used = (
+            torch.cuda.max_memory_allocated(self.device)
+            if on_cuda
+            else self.process.memory_info().rss
+        )
         self.peak_bytes = max(self.peak_bytes, used)
 
     @contextmanager
@@ -65,7 +68,7 @@ class Stopwatch:
         done = threading.Event()
 
         def watch() -> None:  # the system keeps only the peak of the process's whole life
-            while self.device.type != "cuda" and not done.wait(0.02):
+            while self.device.type != "cuda" and not done.wait(WATCH_SECONDS):
                 if self.running:
                     self.note_memory()
 
@@ -133,14 +136,18 @@ class Meter(Stopwatch):
             x.register_hook(lambda _: self.count(f"{network} backward", samples))
 
     @contextmanager
-    def measuring(self) -> Iterator[None]:
+    def measuring(self, runs_users_code: bool = True) -> Iterator[None]:
         decoder = getattr(self.model.vae, "decoder", None)
         networks = {"denoiser": self.model.denoiser} | ({"decoder": decoder} if decoder else {})
         with ExitStack() as stack:
             for name, network in networks.items():
                 hook = partial(self.on_call, name)
                 stack.enter_context(network.register_forward_pre_hook(hook, with_kwargs=True))
-            with self.timing(), self.operations:
+            with (
+                self.operations.watching(self.model.every_network, runs_users_code),
+                self.timing(),
+                self.operations,
+            ):
                 yield
 
     @contextmanager

@@ -28,7 +28,16 @@ def checksum(tensor: Tensor) -> str:
     """Exact, and the same on any device. A version counter would miss a write through `.data`."""
     if tensor.is_meta or type(tensor.data) is not Tensor or tensor.itemsize not in INTEGERS:
         return str(tensor.shape)
-    return f"{tensor.dtype} {tensor.detach().view(INTEGERS[tensor.itemsize]).sum().item()}"
+    # Read in place as int64, since a sum would first copy any other type to that. A plug-in may
+    # just have run out of memory.
+    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    flat = tensor.detach().permute(order).reshape(-1).view(INTEGERS[tensor.itemsize])
+    each = 8 // tensor.itemsize
+    whole = len(flat) - len(flat) % each
+    if flat.storage_offset() % each or flat.stride() != (1,):  # a slice of another tensor
+        flat = flat.clone(memory_format=torch.contiguous_format)
+    sums = [flat[:whole].view(torch.int64).sum().item() if whole else 0, *flat[whole:].tolist()]
+    return f"{tensor.dtype} {sums}"
 
 
 def plainly(value: Any) -> Any:

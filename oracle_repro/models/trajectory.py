@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -18,6 +19,13 @@ from oracle_repro.models.noise import check_latents, copies
 from oracle_repro.models.pag import pag_scale, perturbing
 from oracle_repro.models.safety import checked_images
 from oracle_repro.models.schedulers import step_keywords
+
+
+def rows_in(state: Any, rows: list[int], shape: torch.Size) -> Any:
+    """A scheduler of higher order keeps earlier outputs of this shape, alone or in lists."""
+    if isinstance(state, list):
+        return [rows_in(each, rows, shape) for each in state]
+    return state[rows] if isinstance(state, Tensor) and state.shape == shape else state
 
 
 class Trajectory:
@@ -162,14 +170,7 @@ class Trajectory:
         rows = [check_integer("A row", row, 0, len(self.latents) - 1) for row in given]
         if not rows:
             raise InputError("Select one row or more.")
-
-        def sliced(state: Any) -> Any:
-            """A scheduler of higher order keeps earlier outputs, alone or in lists."""
-            if isinstance(state, list):
-                return [sliced(each) for each in state]
-            has_rows = isinstance(state, Tensor) and state.shape == self.latents.shape
-            return state[rows] if has_rows else state
-
+        sliced = partial(rows_in, rows=rows, shape=self.latents.shape)
         part = copy.copy(self)
         part.scheduler = copy.copy(self.scheduler)
         vars(part.scheduler).update({k: sliced(v) for k, v in vars(self.scheduler).items()})

@@ -12,8 +12,11 @@ from oracle_repro.devices import free_bytes
 from oracle_repro.errors import UnsupportedPipelineError
 from oracle_repro.models.gradients import refuse_broken_gradients
 from oracle_repro.models.keywords import Sampling
+from oracle_repro.models.operations import counted_once
 from oracle_repro.models.schedulers import count_draws, draws_noise, started
+from oracle_repro.models.taps import Tap
 from oracle_repro.models.threads import own_view
+from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.precision import through
 
 T = TypeVar("T")
@@ -47,6 +50,29 @@ class View:
     def networks(self) -> list[Any]:
         """Those that `denoise` calls."""
         return [self.denoiser]
+
+    @property
+    def every_network(self) -> list[nn.Module]:
+        """Those that drawing an image may call. `torch.compile` wraps one in another module."""
+        parts = (getattr(self.vae, "decoder", None), *self.networks, *vars(self.pipe).values())
+        found = (getattr(x, "_orig_mod", x) for x in parts if isinstance(x, nn.Module))
+        return [network for network in dict.fromkeys(found) if network is not self.vae]
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether any part of the pipeline goes through `torch.compile`."""
+        parts = (part for part in vars(self.pipe).values() if isinstance(part, nn.Module))
+        owners = (self.pipe, self.pipe.scheduler, *(x for part in parts for x in part.modules()))
+        functions = (x for owner in owners for x in vars(owner).values() if callable(x))
+        return any(hasattr(function, "_torchdynamo_orig_callable") for function in functions)
+
+    def tapped_pass(self, work: Callable[[], T], taps: Sequence[Tap], *inputs: Any) -> T:
+        """`work()`, which runs the denoiser on these inputs as far as the last tap."""
+        places = [id(module) for tap in taps for module in tap.modules]
+        denoiser = getattr(self.denoiser, "_orig_mod", self.denoiser)
+        # With a ControlNet or a user's family, `denoise` is more than the denoiser's pass.
+        is_alone = not self.networks[1:] and is_built_in(type(self))
+        return counted_once(denoiser if is_alone else None, (places, *inputs), work)
 
     @property
     def processors(self) -> list[Any]:

@@ -18,6 +18,7 @@ from oracle_repro.methods.prepare import finish, prepare
 from oracle_repro.metrics.miniature import rights
 from oracle_repro.output.picture import draw_comparison
 from oracle_repro.plugins.naming import parse_call
+from oracle_repro.precision import exactly
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ class Pair:
 
 
 def draw_pair(job: Job, model: str, name: str, method: Method) -> Pair:
+    """In the precision of a table, so that it can draw a table's image again."""
+    with exactly(job.model.device):
+        return pair_of(job, model, name, method)
+
+
+def pair_of(job: Job, model: str, name: str, method: Method) -> Pair:
     other = replace(job, initial=job.initial.clone())  # a method may work in place
     noise = prepare(job, method)
     plain = finish(other, prepare(other, Gaussian()))

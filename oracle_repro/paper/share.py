@@ -13,7 +13,15 @@ from typing import Any
 import numpy as np
 
 from oracle_repro.engine.cells import Cell, Place
-from oracle_repro.engine.statistics import TAIL, Estimate, Interval, Stratum, spread_of, students
+from oracle_repro.engine.statistics import (
+    TAIL,
+    Estimate,
+    Interval,
+    Scores,
+    Stratum,
+    spread_of,
+    students,
+)
 
 Claimed = tuple[Cell, float]  # a measured gain, and the paper's
 
@@ -42,24 +50,38 @@ def reach(weight: float, value: float, ends: Interval | None) -> Interval:
     return low, high
 
 
-def pooled_interval(
-    value: float, weighted: list[tuple[float, Cell]], tail: float, is_corrected: bool
-) -> Interval | None:
-    """A prompt set is one sample, whichever models and metrics it serves. An accuracy or FID is no
-    plain mean over prompts, so its own interval is added whole, which errs on the wide side."""
+def errors_in_share(errors: Scores, weight: float, pull: float) -> Scores:
+    """What each prompt adds to the share's error through one gain. It moves the gain, and it also
+    moves the variance behind the weight, which matters as far as this gain `pull`s on the share."""
+    squares = errors**2
+    total = squares.sum()
+    return weight * errors - (pull * (squares / total - 1 / len(errors)) if total else 0)
+
+
+def pooled_intervals(
+    value: float, gains: Sequence[Claimed], weights: list[float], tail: float
+) -> tuple[Interval | None, Interval | None]:
+    """The plain interval and the corrected one.
+
+    A prompt set is one sample, whichever models and metrics it serves. An accuracy or FID is no
+    plain mean over prompts, so its own interval is added whole, which errs on the wide side.
+    """
     by_set: dict[str, Any] = defaultdict(float)
-    parts: list[Interval] = [(value, value)]
-    for weight, cell in weighted:
+    plain, corrected = np.full((2, 2), value)
+    for weight, (cell, claim) in zip(weights, gains, strict=True):
         if cell.errors is None or not cell.interval:
-            ends = cell.corrected if is_corrected else cell.interval
-            parts.append(reach(weight, cell.value, ends))
+            plain += reach(weight, cell.value, cell.interval)
+            corrected += reach(weight, cell.value, cell.corrected)
         else:
-            by_set[cell.prompts] += weight * cell.errors
+            pull = weight * (cell.value - value * claim)
+            by_set[cell.prompts] += errors_in_share(cell.errors, weight, pull)
     # `spread_of` is for a mean of means, and these errors are parts of a sum.
     if strata := [Stratum(len(by_set) * len(x) * x, np.ones(len(x))) for x in by_set.values()]:
-        parts.append(students(0, spread_of(strata), tail))
-    low, high = map(sum, zip(*parts, strict=True))
-    return (low, high) if math.isfinite(high - low) else None
+        plain += students(0, spread := spread_of(strata), TAIL)
+        corrected += students(0, spread, tail)
+    if not np.isfinite(corrected).all():
+        return None, None
+    return tuple(plain.tolist()), tuple(corrected.tolist())
 
 
 def extremes_of(
@@ -80,16 +102,17 @@ def extremes_of(
 
 def share_of(gains: Sequence[Claimed], place: Place, tail: float) -> Cell:
     """`tail` is that of the corrected interval."""
-    weighted = [(w, cell) for w, (cell, _) in zip(weights_of(gains), gains, strict=True)]
+    weights = weights_of(gains)
+    weighted = [(w, cell) for w, (cell, _) in zip(weights, gains, strict=True)]
     value = sum(weight * cell.value for weight, cell in weighted)
-    corrected = pooled_interval(value, weighted, tail, is_corrected=True)
+    plain, corrected = pooled_intervals(value, gains, weights, tail)
     lost = sum(cell.lost for cell, _ in gains)
-    parts = [w**2 * variance_of(*gain) for (w, _), gain in zip(weighted, gains, strict=True)]
+    parts = [w**2 * variance_of(*gain) for w, gain in zip(weights, gains, strict=True)]
     by_seeds = [cell.seed_share for cell, _ in gains if cell.seed_share is not None]
     return Cell(
         *place,
         value,
-        pooled_interval(value, weighted, TAIL, is_corrected=False),
+        plain,
         n=sum({(cell.model, cell.prompts): cell.n for cell, _ in gains}.values()),
         lost=lost,
         extremes=extremes_of(value, corrected, weighted) if lost and corrected else (),

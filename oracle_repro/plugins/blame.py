@@ -7,12 +7,23 @@ from pathlib import Path
 from types import TracebackType
 
 from oracle_repro.errors import (
+    MEMORY_ADVICE,
+    DeviceError,
     NonFiniteGradientError,
     OutOfMemoryError,
     PluginError,
     UnsupportedPipelineError,
+    explain_out_of_memory,
 )
 from oracle_repro.plugins.ownership import is_users
+
+PASSING = (
+    PluginError,
+    OutOfMemoryError,
+    NonFiniteGradientError,
+    UnsupportedPipelineError,
+    DeviceError,
+)
 
 
 def first_own_frame(error: BaseException) -> TracebackType | None:
@@ -35,10 +46,11 @@ def in_brief(error: BaseException) -> str:
 @contextmanager
 def blaming() -> Iterator[None]:
     """Lack of memory and an overflow pass, since another try may get round them. So does a
-    refusal of the pipeline, which is no fault of the plug-in."""
+    refusal of the pipeline, which is no fault of the plug-in, and a GPU that has failed."""
     try:
-        yield
-    except (PluginError, OutOfMemoryError, NonFiniteGradientError, UnsupportedPipelineError):
+        with explain_out_of_memory("running a plug-in", MEMORY_ADVICE):
+            yield
+    except PASSING:
         raise
     except (Exception, SystemExit) as error:
         if (entry := first_own_frame(error)) is None:

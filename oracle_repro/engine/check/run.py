@@ -22,6 +22,7 @@ from oracle_repro.engine.workers import check_writable
 from oracle_repro.errors import PromptWarning, require
 from oracle_repro.methods.base import Method
 from oracle_repro.metrics.random_weights import random_weights
+from oracle_repro.precision import exactly
 
 
 def rough_time(seconds: float) -> str:
@@ -61,6 +62,7 @@ def try_parts(
     trials = Trials(plan, checklist, scope)
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore", category=PromptWarning))
+        stack.enter_context(exactly(plan.device))
         if scope.random_weights:
             stack.enter_context(random_weights(plan.device))
         if has_device:

@@ -32,12 +32,11 @@ class Phase(Stopwatch):
         self.encoding = 0.0  # before the denoiser's first call
         self.text = 0.0  # all that encoding would take in a run, which remembers none of it
 
-    def denoise(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        started = self.clock()
-        try:
-            return forward(*args, **kwargs)
-        finally:  # a tap ends a pass by raising
-            self.denoising += self.clock() - started
+    def start_pass(self, *_: Any) -> None:
+        self.denoising -= self.clock()
+
+    def end_pass(self, *_: Any) -> None:
+        self.denoising += self.clock()
 
     def encode(self, name: str, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """On a CPU, T5 alone would take most of the check, so a text is encoded there only once."""
@@ -54,7 +53,9 @@ class Phase(Stopwatch):
     @contextmanager
     def watching(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(wrapped(self.model.denoiser, self.denoise))
+            denoiser = self.model.denoiser  # a tap ends its pass by raising
+            stack.enter_context(denoiser.register_forward_pre_hook(self.start_pass))
+            stack.enter_context(denoiser.register_forward_hook(self.end_pass, always_call=True))
             for name, part in self.model.pipe.components.items():
                 if name.startswith("text_encoder") and part is not None:
                     stack.enter_context(wrapped(part, partial(self.encode, name)))

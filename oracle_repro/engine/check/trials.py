@@ -12,6 +12,7 @@ import torch
 from PIL.Image import Image
 
 from oracle_repro.devices import DTYPES, check_room, dtype_name, free_memory, size
+from oracle_repro.engine.check.captions import check_captions
 from oracle_repro.engine.check.checklist import SKIPPED, Checklist
 from oracle_repro.engine.check.timing import Encodings, Trial, try_batch
 from oracle_repro.engine.forecast import Pending
@@ -23,6 +24,7 @@ from oracle_repro.engine.survey import Gaps
 from oracle_repro.engine.workshop import Workshop
 from oracle_repro.errors import NothingWorkedError, OutOfMemoryError
 from oracle_repro.images import is_blanked
+from oracle_repro.metrics.base import Metric
 from oracle_repro.metrics.random_weights import CLIP_WORDS, clip_tokenizer, weights_are_random
 from oracle_repro.models.architecture import Architecture
 from oracle_repro.models.cost import Stopwatch
@@ -176,7 +178,19 @@ class Trials:
         self.scoring[name] = scoring.seconds / count
         peak = size(max(loading.peak_bytes, scoring.peak_bytes))
         each = f"{self.scoring[name]:.2f} s an image"
-        return f"ready in {loading.seconds:.1f} s; {each}, {peak} at peak"
+        found = [f"ready in {loading.seconds:.1f} s", f"{each}, {peak} at peak"]
+        return "; ".join([*found, *self.try_captions(metric, prompts)])
+
+    def try_captions(self, metric: Metric, prompts: list[Prompt]) -> list[str]:
+        """Random weights have learnt nothing, so they are not asked."""
+        return [] if weights_are_random() else list(map(check_captions, metric.readers(prompts)))
+
+    def try_inner(self, metric: Metric, arm: Arm) -> str | None:
+        """A scorer that a method calls, and that no column has. Its row has already run it."""
+        if not metric.readers(arm.prompts):
+            return None
+        own = type(metric)(self.plan.device, torch.float32)
+        return "; ".join(self.try_captions(own, arm.prompts)) or None
 
     def run(self, all_gaps: list[Gaps], absent: Collection[str]) -> None:
         """Tries what these gaps need, but for the parts whose files are `absent`."""
@@ -196,6 +210,12 @@ class Trials:
             else:
                 work = partial(self.try_metric, name, users[0], prompts)
                 self.checklist.attempt(f"scorer {name}", work)
+                free_memory()
+        drawing = (gaps.arm for gaps in all_gaps if gaps.draws)
+        inner = {x.name: (x, arm) for arm in drawing for x in arm.method.scorers}
+        for name, (metric, arm) in inner.items():
+            if name not in scored and not any(s in absent for s in metric.needs(arm.prompts)):
+                self.checklist.attempt(f"scorer {name}", partial(self.try_inner, metric, arm))
                 free_memory()
 
     def seconds(self, row: Pending, gaps: Gaps) -> float:

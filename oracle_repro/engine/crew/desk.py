@@ -10,10 +10,11 @@ import torch
 from oracle_repro.devices import DTYPES, check_room, free_bytes, free_memory, weight_bytes
 from oracle_repro.engine.order import Order
 from oracle_repro.engine.workshop import Workshop
+from oracle_repro.errors import MEMORY_ADVICE, explain_out_of_memory
 from oracle_repro.metrics.base import Metric
 from oracle_repro.models.files import pick_variant
 from oracle_repro.models.loading import load_pipeline
-from oracle_repro.precision import WIDER
+from oracle_repro.precision import WIDER, exactly
 
 T = TypeVar("T")
 
@@ -35,6 +36,11 @@ class Desk:
         was_large, self.key, self.held, self.is_large = self.is_large, None, None, False
         if was_large:
             free_memory()
+
+    def do(self, errand: Callable[..., T], *arguments: Any) -> T:
+        """`errand(self, *arguments)`. Every call of a run's networks comes through here."""
+        with explain_out_of_memory("running a network", MEMORY_ADVICE), exactly(self.device):
+            return errand(self, *arguments)
 
     def holding(self, key: Any, make: Callable[[], T], is_large: bool) -> T:
         if key != self.key:

@@ -18,7 +18,6 @@ import torch
 
 from oracle_repro.engine.crew.desk import Desk
 from oracle_repro.engine.reasons import detached
-from oracle_repro.precision import without_autocast
 
 T = TypeVar("T")
 
@@ -53,12 +52,7 @@ class Crew:
 
     def call(self, function: Callable[..., T], subject: Any, *arguments: Any) -> T:
         """`function(desk, subject, *arguments)` on a worker. Many calls share one subject."""
-
-        def work() -> T:
-            # Under the caller's autocast, a result would not have the precision that its key names.
-            with without_autocast(self.desk.device):
-                return function(self.desk, subject, *arguments)
-
+        work = partial(self.desk.do, function, subject, *arguments)
         if threading.current_thread() is self.owner:
             return work()
         answer: Future[T] = Future()

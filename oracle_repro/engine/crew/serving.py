@@ -92,7 +92,7 @@ def serve(
         try:
             function, arguments = pickle.loads(call)
             with using_families(families):
-                reply = Reply(function(desk, thing, *arguments))
+                reply = Reply(desk.do(function, thing, *arguments))
         except Exception as error:
             reply = Reply(error=detached(error))
     ours = (x for x in caught if x.category.__module__ == InputError.__module__)

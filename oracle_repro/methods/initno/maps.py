@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch.nn import functional
 from oracle_repro.methods.initno.losses import clean_loss, cross_loss, self_loss, smooth
 from oracle_repro.methods.job import Job
 from oracle_repro.models.base import MASK, Model
+from oracle_repro.models.operations import counted_once
 from oracle_repro.models.taps import Layer, mask_bias, read_taps, refuse_fused
 
 GRID = 16  # the authors' maps are 16×16; finer ones are pooled to that
@@ -88,14 +90,17 @@ class AttentionLosses:
         text = model.join([{key: value[samples] for key, value in self.text.items()}])
 
         def tapped(x: Tensor) -> dict[nn.Module, Tensor]:
-            return read_taps(
-                lambda: model.denoise(x, self.timestep, text, self.job.sampling),
-                self.cross_taps + self.self_taps,
-            )
+            taps, sampling = self.cross_taps + self.self_taps, self.job.sampling
+            forward = partial(model.denoise, x, self.timestep, text, sampling)
+            work = partial(read_taps, forward, taps)
+            return model.tapped_pass(work, taps, x, text, sampling.attention)
 
         outputs = model.through(tapped, z * self.input_scale)
         totals, losses = [], []
-        every = self.cross_maps(outputs, text.get(MASK))
+        # These go through every layer in small steps, which are slow to count one by one.
+        shapes = list(outputs.values()), self.keys.stop, self.pooled
+        cross_maps = partial(self.cross_maps, outputs, text.get(MASK))
+        every = counted_once(AttentionLosses.cross_maps, shapes, cross_maps)
         for row, (tokens, sample) in enumerate(zip(every, samples, strict=True)):
             maps = smooth(
                 tokens[[position - model.first_word for position in self.subjects[sample]]]
@@ -103,7 +108,11 @@ class AttentionLosses:
             cross, overlap = cross_loss(maps), maps.new_zeros(())
             if len(maps) > 1 and cross <= 0.5:  # a faint subject has no peak to speak of
                 peaks = maps.flatten(1).argmax(dim=1).tolist()
-                overlap = self_loss(smooth(self.self_maps(outputs, row, peaks)))
+                sizes = shapes, [len(self.positions_in(peak)) for peak in peaks]
+                self_maps = partial(self.self_maps, outputs, row, peaks)
+                overlap = self_loss(
+                    smooth(counted_once(AttentionLosses.self_maps, sizes, self_maps))
+                )
             totals.append(cross + overlap + (clean_loss(maps) if cross.isfinite() else 0))
             losses.append(Losses(cross.item(), overlap.item(), totals[-1].item()))
         return torch.stack(totals).sum(), losses

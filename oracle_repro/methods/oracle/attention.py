@@ -1,9 +1,10 @@
 """The objective of unit noise on a pipeline: Eq. 12, the balanced one, or a user's own."""
 
+from functools import partial
 from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from oracle_repro.errors import PluginError
 from oracle_repro.methods.job import Job
@@ -12,6 +13,8 @@ from oracle_repro.methods.oracle.objective import attend, total_attention, weake
 from oracle_repro.methods.oracle.settings import Settings
 from oracle_repro.methods.oracle.weighting import weigh_tokens
 from oracle_repro.methods.subjects import find_subjects
+from oracle_repro.models.base import MASK
+from oracle_repro.models.operations import counted_once
 from oracle_repro.plugins.blame import blaming
 from oracle_repro.plugins.ownership import name_of
 
@@ -71,7 +74,14 @@ class AttentionObjective(AttentionReader):
     def __call__(self, z: Tensor) -> Tensor:
         if self.own:
             return self.users_own(z)
-        layers = [attend(q, k, self.columns) for q, k in self.factors(z)]
+        outputs, heads = self.outputs(z), [(tap.heads, len(tap.keys)) for tap in self.taps]
+        shapes = list(outputs.values()), self.columns, heads, self.branches, MASK in self.text
+        return counted_once(
+            AttentionObjective.of_outputs, shapes, partial(self.of_outputs, outputs)
+        )
+
+    def of_outputs(self, outputs: dict[nn.Module, Tensor]) -> Tensor:
+        layers = [attend(q, k, self.columns) for q, k in self.factors(outputs)]
         total = total_attention([paid[..., 0] for paid in layers], self.sum_heads)
         if self.columns.shape[2] == 1:
             return total

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import torch
@@ -109,20 +110,28 @@ class AttentionReader:
             with self.model.savings(self.known):
                 return self.read(x, reader)
 
-    def factors(self, z: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def outputs(self, z: Tensor) -> dict[nn.Module, Tensor]:
+        """What each tapped module gives for this unit noise."""
+
+        def counted(x: Tensor) -> dict[nn.Module, Tensor]:
+            inputs = x, self.text, self.sampling.attention, len(self.known)
+            return self.model.tapped_pass(partial(self.tapped, x), self.taps, *inputs)
+
+        return self.model.through(counted, torch.cat([z * self.input_scale] * self.branches))
+
+    def factors(self, outputs: dict[nn.Module, Tensor]) -> list[tuple[Tensor, Tensor]]:
         """For each tap, the queries and keys whose product is Eq. 11's logits."""
-        x = torch.cat([z * self.input_scale] * self.branches)
-        outputs = self.model.through(self.tapped, x)
         pairs = [guided_factors(*t.factors(outputs), self.scale, self.branches) for t in self.taps]
         if MASK not in self.text or self.taps[0].keys == self.layers[0].to_image.keys:
             return pairs
         # After Eq. 11, and the prompt's alone. Guiding masked logits would favour every word that
         # lies past the end of the negative prompt, by thousands.
-        return [with_bias(*pair, mask_bias(self.text[MASK][-len(z) :])) for pair in pairs]
+        bias = mask_bias(self.text[MASK][-len(pairs[0][0]) :])
+        return [with_bias(*pair, bias) for pair in pairs]
 
     def attention(self, z: Tensor) -> Iterator[Tensor]:
         """Eq. 11 at each tap, as (batch, heads, image positions, keys)."""
-        return ((q @ k.mT).softmax(dim=-1) for q, k in self.factors(z))
+        return ((q @ k.mT).softmax(dim=-1) for q, k in self.factors(self.outputs(z)))
 
     def maps(self, z: Tensor) -> list[Tensor]:
         """The same, with the image positions as a grid: (batch, heads, height, width, keys)."""

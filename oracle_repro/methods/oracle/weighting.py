@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from oracle_repro.methods.job import Job
 from oracle_repro.methods.oracle.settings import Reading, Settings
 from oracle_repro.methods.oracle.token_weights import carry_over, impact, to_weights
 from oracle_repro.models.inputs import by_sample
+from oracle_repro.models.operations import counted_once
 from oracle_repro.models.text import Encoder, Tokens, tokenise
 
 Impact = Callable[[Encoder, Tokens, torch.device, Reading], Tensor]
@@ -28,10 +30,14 @@ def encoder_impact(
     """One encoder's term of Eq. 4. CLIP-L pads with its end token, so its own pooled output would
     lose all that follows a lesion. The paper reading takes the original end."""
 
-    def embed(ids: Tensor) -> Tensor:
-        ids = ids[:, : tokens.end + 1].to(device)  # the padding is not needed
+    def sparingly(ids: Tensor) -> Tensor:
         with encoder.sparing(ids):
             return encoder.embed(ids, tokens.end, reading.own_pooling)
+
+    def embed(ids: Tensor) -> Tensor:
+        ids = ids[:, : tokens.end + 1]  # the padding is not needed
+        inputs = ids, (ids != ids[:1]).nonzero().tolist(), reading.own_pooling
+        return counted_once(encoder.network, inputs, partial(sparingly, ids.to(device)))
 
     return impact(embed, tokens.ids, tokens.valid, encoder.tokenizer.pad_token_id)
 

@@ -15,7 +15,7 @@ from oracle_repro.errors import InputError
 from oracle_repro.fingerprint import fingerprint
 from oracle_repro.output.pages import figure, span
 from oracle_repro.output.report import gallery
-from oracle_repro.output.report.forest import forest
+from oracle_repro.output.report.forest import forest, of_miniatures
 from oracle_repro.output.stored import read_comparisons, read_runs
 from oracle_repro.paper.findings import load_findings
 from oracle_repro.paper.names import (
@@ -149,7 +149,9 @@ def render(root: Path, most_pairs: int) -> str:
         runs=runs,
         comparisons=comparisons,
         not_run=[number for number in table_numbers() if number not in numbers],
-        findings=load_findings(),
+        findings=(findings := load_findings()),
+        miniatures=of_miniatures(findings["miniature"]),
+        points=[row for run in runs for panel in run.get("forest", ()) for row in panel["rows"]],
         decides=any(run["tone"] for run in runs if run["key"]["scale"] == PAPER),
         extremes=extremes,
         has_miniature=any(model.startswith("mini-") for model, *_ in contents.origins),

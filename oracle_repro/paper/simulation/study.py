@@ -18,11 +18,11 @@ from oracle_repro.paper.simulation.coverage import CASES, PROMPTS
 from oracle_repro.paper.simulation.tables import World, simulate
 from oracle_repro.progress import Progress
 
-TRUE, AS_ASSUMED = "The paper's", "As assumed"
+TRUE, HALF, AS_ASSUMED = "The paper's", "Half", "As assumed"
 # Oracle's true gains, and the verdict that would then be wrong.
 TRUTHS: dict[str, tuple[dict[str, Any], str]] = {
     TRUE: ({"share": 1}, NOT_REPRODUCED),
-    "Half": ({"share": 0.5}, NOT_REPRODUCED),
+    HALF: ({"share": 0.5}, NOT_REPRODUCED),
     "None": ({"share": 0}, REPRODUCED),
     "In one metric": ({"share": 1, "only": "metric"}, REPRODUCED),
     "On one model": ({"share": 1, "only": "model"}, REPRODUCED),
@@ -43,12 +43,15 @@ def most_seeds(table: Table) -> int:
 
 
 def worlds() -> Iterator[tuple[World, str, str, int]]:
-    """A case is left out where the table has only one metric or model, and would repeat another."""
+    """A case is left out where the table has only one metric or model, and would repeat another.
+    Half the gain, which takes the most rounds, is only run as assumed."""
     for table in map(load_table, table_numbers()):
         most = most_seeds(table)
         for truth, condition in product(TRUTHS, CONDITIONS):
             world = World(table, **TRUTHS[truth][0], **CONDITIONS[condition])
-            if len(world.parts) != 1:
+            is_alike = world.correlation != World.correlation and len(world.claims) == 1
+            is_long = truth == HALF and condition != AS_ASSUMED
+            if not (len(world.parts) == 1 or is_alike or is_long):
                 yield world, truth, condition, most
 
 

@@ -154,8 +154,9 @@ class Run:
         add_seeds(first := rounds[0][1], measure, lambda x: fmean(x.values()) <= most)
         truth = sum(w * self.world.share_in(claim) for claim, w in self.world.weights.items())
         low, high = first.shares[0].cell.interval or (0, 0)
-        verdicts = (self.allowed(each.verdict) for each in (first, rounds[-1][1]))
-        return Outcome(*verdicts, fmean(rounds[-1][0].values()), low <= truth <= high)
+        multiples, last = rounds[-1]
+        verdicts = self.allowed(first.verdict), self.allowed(last.verdict)
+        return Outcome(*verdicts, fmean(multiples.values()), low <= truth <= high)
 
     def allowed(self, verdict: str) -> str:
         has_guess = bool(self.world.table.protocols[PAPER].guesses)
