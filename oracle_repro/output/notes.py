@@ -44,7 +44,7 @@ def protocol(result: TableResult) -> Iterator[str]:
         steps = counted(setup.num_inference_steps or 1, "step")
         line = f"{model} ran {steps} at guidance {setup.guidance_scale:g}, in {setup.dtype}."
         if isinstance(oracle := next(methods, None), Oracle):
-            line += f" Oracle turned its noise {oracle.steps} times by {oracle.eta:g} radians"
+            line += f" Oracle turned its noise {counted(oracle.steps or 0, 'time')} by {oracle.eta:g} radians"
             line += "." if oracle.reading == "paper" else f", in the {oracle.reading} reading."
         yield line
 
@@ -56,7 +56,7 @@ def shares(result: TableResult) -> Iterator[str]:
     if rest := [share for share in result.shares if share.without]:
         least = min(rest, key=lambda share: (share.verdict == REPRODUCED, share.cell.value))
         lowest = f"{name_of_share(least)}: {per_cent(least.cell)}"
-        yield f"With any one metric left out, the case for the paper is weakest {lowest}."
+        yield f"With each metric left out in turn, Oracle does worst {lowest}."
 
 
 def outcome_of_rounds(result: TableResult) -> dict[str, str]:
