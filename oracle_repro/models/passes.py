@@ -7,7 +7,7 @@ pass is counted once. A network that other code has changed may do anything, and
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
@@ -85,7 +85,7 @@ def is_stock(module: nn.Module, is_root: bool) -> bool:
         and all(name == "transformers" or (is_root and name == "oracle_repro") for name in hooks)
         # Offloading replaces `forward` too, but only moves the weights. A cache skips layers.
         and ("forward" not in own or "_hf_hook" in own)
-        and "_diffusers_hook" not in own
+        and not ("_diffusers_hook" in own or "_call_impl" in own)
     )
 
 
@@ -101,7 +101,8 @@ class Layout:
         modules = list(self.network.modules())
         owned = list(map(vars, modules))
         hooks = (x[name] for x in owned for name in ("_forward_hooks", "_forward_pre_hooks"))
-        self.sized, self.parents = [*owned, *hooks], [x["_modules"] for x in owned if x["_modules"]]
+        self.sized = [*owned, *hooks]
+        self.parents = [vars(x) for x in modules if x._modules or isinstance(x, Sized)]
         # An attention layer's processor and an adapter's switches choose what it computes.
         names = ("processor", "_disable_adapters", "_active_adapter", "merged_adapters")
         self.switches = [(x, name) for x in owned for name in names if name in x]
@@ -117,7 +118,7 @@ class Layout:
         switches = tuple(type(x) if callable(x) else str(x) for x in values)
         if not self.is_wary:
             return (switches,)
-        children = list(chain.from_iterable(map(dict.values, self.parents)))
+        children = list(chain.from_iterable(x["_modules"].values() for x in self.parents))
         return sum(map(len, self.sized)), children, switches
 
     def now(self) -> int | None:

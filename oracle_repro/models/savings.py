@@ -29,10 +29,12 @@ def replaced(module: Any, name: str, value: Any) -> Iterator[None]:
         own.update(before)
 
 
-def wrapped(module: nn.Module, wrapper: Callable[..., Tensor]) -> AbstractContextManager[None]:
+def wrapped(
+    module: nn.Module, wrapper: Callable[..., Tensor], method: str = "forward"
+) -> AbstractContextManager[None]:
     """In this thread, `module(x)` becomes `wrapper(forward, x)`."""
-    ours = partial(wrapper, module.forward)
-    return replaced(module, "forward", in_this_thread(ours, module.forward))
+    theirs = getattr(module, method)
+    return replaced(module, method, in_this_thread(partial(wrapper, theirs), theirs))
 
 
 @contextmanager

@@ -44,7 +44,8 @@ def protocol(result: TableResult) -> Iterator[str]:
         steps = counted(setup.num_inference_steps or 1, "step")
         line = f"{model} ran {steps} at guidance {setup.guidance_scale:g}, in {setup.dtype}."
         if isinstance(oracle := next(methods, None), Oracle):
-            line += f" Oracle turned its noise {counted(oracle.steps or 0, 'time')} by {oracle.eta:g} radians"
+            times = counted(oracle.steps or 0, "time")
+            line += f" Oracle turned its noise {times} by {oracle.eta:g} radians"
             line += "." if oracle.reading == "paper" else f", in the {oracle.reading} reading."
         yield line
 

@@ -1,6 +1,7 @@
 """`table --check` and `--fetch`, on narrow copies of the paper's models and scorers."""
 
 import json
+import re
 import shutil
 from collections import namedtuple
 from pathlib import Path
@@ -10,7 +11,8 @@ import torch
 import transformers
 
 from oracle_repro.downloads.sources import SOURCES
-from oracle_repro.engine.check import timing
+from oracle_repro.engine.check import timing, trials
+from oracle_repro.engine.check.captions import check_captions
 from oracle_repro.methods.initno.search import InitNO
 from oracle_repro.methods.job import Outcome
 from oracle_repro.methods.oracle.method import Oracle
@@ -116,6 +118,21 @@ def test_one_bad_prompt_does_not_fail_the_check_and_a_warm_run_tries_nothing(reh
 def test_an_oracle_that_does_nothing_fails_the_check(rehearse, monkeypatch):
     monkeypatch.setattr(Oracle, "run", lambda self, job: Outcome(job.initial))
     assert "- oracle on sdxl: It left the noise unchanged" in rehearse(4, "--check").stderr
+
+
+@pytest.mark.parametrize(
+    ("number", "readers"),
+    [(3, "hpsv2 imagereward pickscore clip hpsv2.1 clip-h"), (4, "geneval")],  # ReNO's too
+)
+@pytest.mark.slow
+def test_every_scorer_that_cannot_read_stops_a_run(
+    rehearse, monkeypatch, tmp_path, number, readers
+):
+    monkeypatch.setattr(trials, "check_captions", check_captions)
+    result = rehearse(number)
+    failed = re.findall(r"FAILED +scorer (\S+): .* loaded wrongly", result.stderr)
+    assert (result.exit_code, sorted(failed)) == (1, sorted(readers.split()))
+    assert not (tmp_path / "outputs").exists()
 
 
 def test_a_scorer_that_cannot_be_had_can_be_left_out(rehearse, without):

@@ -1,16 +1,17 @@
-"""`--decide`: which rows get seeds, when it stops, and how often it is wrong."""
+"""The rounds: which models get seeds, when that stops, and how often a verdict is wrong."""
 
 import json
-import math
+from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
 
-from oracle_repro import InputError
+from oracle_repro import InputError, reproduce
 from oracle_repro.engine.cells import Place
-from oracle_repro.paper import deciding
+from oracle_repro.output.notes import next_step
+from oracle_repro.paper import deciding, results
 from oracle_repro.paper.deciding import Rounds
-from oracle_repro.paper.definitions import load_table
+from oracle_repro.paper.definitions import ROUNDS, load_table
 from oracle_repro.paper.results import conclude
 from oracle_repro.paper.simulation.tables import World, simulate
 from reproductions import test_tables as reproductions
@@ -18,90 +19,139 @@ from tests.support.commands import run
 from tests.support.made_up import engine_result, plan_of
 from tests.support.results import numbers
 
-HARD = ("sdxl", "drawbench")
+
+def measurer(share=lambda place: 1, error=1.5, **changes):
+    """SDXL has this error in each gain, and the other model next to none."""
+    return lambda plan: engine_result(
+        plan, share, lambda p: error if p.model == "sdxl" else 0.02, **changes
+    )
 
 
-def decided(number=2, share=lambda place: 1, error=0.5, until=math.inf, **changes):
-    """One model and prompt set has this error, and the others next to none."""
-
+def decided(options=None, number=2, **world):
     def measure(plan):
-        return engine_result(plan, share, lambda p: error if p[1:3] == HARD else 0.02, **changes)
+        return conclude(plan, measurer(**world)(plan))
 
-    plan = plan_of(number, decide=True)
-    stops = (rounds := Rounds(plan, measure(plan), measure, until, print)).decide()
-    seeds = {group: rounds.plan.seeds_on(group) for group in stops}
-    return conclude(rounds.plan, rounds.result).verdict, seeds, stops
-
-
-def test_only_the_undecided_rows_get_seeds():
-    verdict, seeds, _ = decided()
-    # The corrected interval is 3.78 errors wide on each side, and 3.78 × 0.5 / √4 is under 1.
-    assert (verdict, seeds.pop(HARD), set(seeds.values())) == ("reproduced", 4, {1})
+    plan = plan_of(number, **{"decide": True} if options is None else options)
+    result = Rounds(measure(plan), plan, measure, deciding.time.monotonic(), print).decide()
+    return result, {arm.model: arm.seeds for arm in result.arms if arm.row == "oracle"}
 
 
-def test_one_refuted_gain_ends_all_the_rounds():
-    verdict, seeds, stops = decided(share=lambda place: place.model == "sdxl")
-    assert (verdict, set(seeds.values())) == ("not reproduced", {1})
-    assert stops[HARD] == "another part has decided the table"
+def test_only_an_undecided_model_gets_seeds_and_only_for_two_rows():
+    result, seeds = decided({})
+    # Its eight gains have an error of 1.5 / √8, and 3.3 of those are under 1 from 4 seeds on.
+    assert (result.verdict, seeds) == ("reproduced", {"sdxl": 4, "sd3.5-medium": 1})
+    assert {arm.seeds for arm in result.arms if arm.row == "initno"} == {1}
+
+
+def test_one_refuted_model_ends_all_the_rounds():
+    result, seeds = decided(share=lambda place: place.model == "sdxl")
+    assert (result.verdict, set(seeds.values())) == ("not reproduced", {1})
+    assert result.stops["sdxl"] == "another part has decided the table"
 
 
 @pytest.mark.parametrize(
-    ("options", "seeds", "reason"),
+    ("world", "seeds", "reason"),
     [
-        ({"error": 1, "seed_share": 0.1}, 4, "more seeds cannot help"),
-        ({"error": 9}, 4, "more seeds cannot help"),
-        (
-            {"error": 1, "share": lambda p: 0.4 if p[1:3] == HARD else 1},
-            32,
-            "it has the most seeds",
-        ),
-        ({"until": 0}, 1, "the time is spent"),
+        ({"error": 3, "seed_share": 0.1}, 4, "more seeds cannot help"),
+        ({"error": 30}, 4, "more seeds cannot help"),
+        ({"share": lambda p: 0.4 if p.model == "sdxl" else 1}, 32, "it has the most seeds"),
+        ({"options": {"hours": 0.0}}, 1, "the time is spent"),
     ],
 )
-def test_it_says_why_it_stopped_undecided(options, seeds, reason):
-    _, found, stops = decided(**options)
-    assert (found[HARD], stops[HARD]) == (seeds, reason)
+def test_it_says_why_it_stopped_undecided(world, seeds, reason):
+    result, found = decided(**world)
+    assert (result.verdict, found["sdxl"], result.stops["sdxl"]) == ("inconclusive", seeds, reason)
 
 
 def test_a_round_starts_only_if_it_is_expected_to_end_in_time(monkeypatch):
     monkeypatch.setattr(deciding.time, "monotonic", lambda: 0)
-    needed = 2 * 200 * 2 * 5.0  # rows, prompts and seeds that no store has, and seconds for each
-    assert decided(until=needed - 1)[1][HARD] == 1
-    assert decided(until=needed + 1)[1][HARD] > 1
+    hours = 2 * 289 * (2 + 1) * 5.0 / 3600  # rows, prompts, seeds that no store has, and seconds
+    assert decided({"hours": hours - 0.001})[1]["sdxl"] == 1
+    assert decided({"hours": hours + 0.001})[1]["sdxl"] > 1
+
+
+def test_by_default_the_rounds_keep_within_twelve_hours_of_drawing():
+    result, seeds = decided({}, share=lambda place: 0.4 if place.model == "sdxl" else 1)
+    assert seeds["sdxl"] == 12
+    assert 2 * 289 * (12 + 1) * 5.0 < 12 * 3600 < 2 * 289 * (16 + 1) * 5.0
+    assert "--hours" in next(next_step(result))
+
+
+def test_the_seeds_come_by_default_and_before_the_baselines(monkeypatch, tmp_path):
+    def engine(plan, work, first_only):
+        events.append(("run", plan.seeds_on(("sdxl", "drawbench")), first_only))
+        found = measurer()(plan)
+        arms = plan.stages[0] if first_only else plan.arms
+        cells = [cell for cell in found.cells if cell.method in {arm.row for arm in arms}]
+        costs = [x for x in found.expenses if x.method in {arm.row for arm in arms}]
+        return type(found)(plan, arms, work, cells, costs)
+
+    events, plan = [], plan_of(2, store=tmp_path)
+    monkeypatch.setattr(reproduce, "check_table", lambda *_: (plan, None))
+    monkeypatch.setattr(reproduce, "run", engine)
+    display = reproduce.Display(show=lambda page: events.append(page[0].split(":")[0]))
+    result = reproduce.run_table(2, "paper", plan.options, display)
+    rounds = [("run", seeds, True) for seeds in (1, 2, 3, 4)]
+    assert events == [*rounds, "Table 2 is reproduced", ("run", 4, False)]
+    assert (result.verdict, result.plan.partial) == ("reproduced", False)
+
+
+@pytest.mark.parametrize("options", [{"seeds": 1}, {"limit": 50}, {"methods": ["initno"]}])
+def test_some_options_add_no_seeds(options):
+    assert (plan_of(2).adds_seeds, plan_of(2, **options).adds_seeds) == (True, False)
 
 
 def test_seeds_cannot_decide_fid():
-    plan = plan_of(5, decide=True)
-    stops = Rounds(plan, engine_result(plan, error=lambda _: 9), None, math.inf, print).decide()
-    assert set(stops.values()) == {"more seeds cannot help"}
+    result, seeds = decided(number=5, error=9)
+    assert (result.stops["sdxl"], seeds["sdxl"]) == ("more seeds cannot help", 1)
 
 
-def test_the_intervals_allow_for_every_round():
-    place = Place("gain", *HARD, "oracle", "clip")
-    assert plan_of(2, decide=True).tails(place) == pytest.approx((0.025 / 10, 0.025 / 160))
+def test_all_the_looks_together_spend_one_error_rate():
+    place = Place("gain", "sdxl", "drawbench", "oracle", "clip")
+    looks = [plan_of(2).with_seeds({"sdxl": n}).tails(place)[1] for n in ROUNDS]
+    assert sum(looks) == pytest.approx(plan_of(2, seeds=1).tails(place)[1]) == 0.025 / 16
 
 
-@pytest.mark.parametrize("plan", [1, None], ids=["one seed", "in rounds"])
-def test_the_error_rates_in_simulation(plan):
-    nothing, half, true = (simulate(World(load_table(2), x), 100, 1, plan) for x in (0, 0.5, 1))
-    assert sum(each.any_reproduced for each in nothing) <= 5
-    assert sum(each.verdict == "not reproduced" for each in nothing) > 60
-    for runs in (half, true):
-        assert sum(each.verdict == "not reproduced" for each in runs) <= 5
-    if plan is None:
-        assert sum(each.verdict == "reproduced" for each in true) > 90
+def outcomes(runs=200, **world):
+    return simulate(World(load_table(2), **world), runs, seed=1, most=4)
 
 
+def test_one_seed_decides_table_2_nine_times_in_ten():
+    assert fmean(x.first == "reproduced" for x in outcomes(share=1)) >= 0.9
+    assert fmean(x.first == "not reproduced" for x in outcomes(share=0)) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("world", "wrong"),
+    [
+        ({"share": 1, "spread": 2}, "not reproduced"),
+        ({"share": 0.5}, "not reproduced"),
+        ({"share": 0, "correlation": 0.8}, "reproduced"),
+        ({"share": 1, "only": "metric"}, "reproduced"),
+        ({"share": 1, "only": "model"}, "reproduced"),
+    ],
+)
+def test_verdicts_are_seldom_wrong(world, wrong):
+    found = outcomes(100, **world)
+    assert sum(x.last == wrong for x in found) <= 5
+    assert sum(x.covers for x in found) >= 89  # under three standard deviations below 95
+
+
+@pytest.mark.slow
 def test_the_simulation_is_a_seeded_command():
     first, again, other = (
-        run("simulate", "--runs=1", f"--seed={seed}", "--format=csv") for seed in (0, 0, 1)
+        json.loads(run("simulate", "--runs=1", f"--seed={seed}", "--json").stdout)
+        for seed in (0, 0, 1)
     )
-    assert first.stdout == again.stdout != other.stdout
+    assert first == again != other
+    assert first["power"].keys() == {"1", "2", "3"}
+    assert {case["table"] for case in first["verdicts"]} == set(range(1, 9))
+    assert "Table 8: twice the spread" in run("simulate", "--runs=1").stdout
 
 
 def test_rounds_on_a_miniature(small, monkeypatch):
     """A small target, so that twelve prompts cannot reach it."""
-    monkeypatch.setattr(deciding, "miniature_target", lambda: 0.01)
+    monkeypatch.setattr(results, "miniature_target", lambda: 0.01)
     options = {"limit": 12, "batch_size": 12, "metrics": ["judge", "mini-vendi"]}
     options |= {"methods": ["oracle", "random-rotation"]}
     stopped = small(decide=True, hours=0.0, **options)
@@ -138,7 +188,7 @@ def test_the_command_leaves_the_baselines_out(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hours": 1.0}, "give that too"),
+        ({"hours": 1.0, "seeds": 2}, "--hours adds seeds, so leave out --seeds"),
         ({"decide": True, "hours": -1.0}, "hours"),
         ({"decide": True, "seeds": 2}, "leave out --seeds"),
         ({"decide": True, "limit": 2}, "own prompt sets"),

@@ -14,7 +14,13 @@ from oracle_repro.output.tables import result_page
 from oracle_repro.reproduce import Display
 
 
-def test_every_model_has_its_answer_before_any_baseline_starts(small, tmp_path):
+def test_a_short_run_prints_its_table_only_once(small):
+    small(methods=["reno", "oracle"], display=Display(show=(shown := []).append))
+    assert shown == []
+
+
+def test_every_model_has_its_answer_before_long_baselines_start(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("oracle_repro.reproduce.LONG_WAIT", 0)
     store, seen = Store(tmp_path / "store"), []
 
     def show(page):

@@ -158,6 +158,22 @@ def test_a_dry_run_counts_what_is_stored_and_writes_nothing():
     assert (ahead(5), ahead(2)) == ((3, 2, 12, True), (0, 2, 0, False))
 
 
+def test_a_forecast_follows_the_branches_the_size_and_the_card():
+    def ahead(*options):
+        command = ["compare", "--method=gaussian", "--prompts=drawbench", "--dry-run", *options]
+        return json.loads(run(*command, "--json").stdout), " ".join(run(*command).stdout.split())
+
+    (flux, text), each = ahead("--model=flux.1-dev"), 74.4 / 495
+    assert flux["estimated_seconds"] == pytest.approx(200 * 28 * each)
+    assert ("one H100" in text, "4090" in text) == (True, False)
+    guided, _ = ahead("--model=flux.1-dev", "--negative-prompt=blur", "--true-cfg-scale=2")
+    small, _ = ahead("--model=flux.1-dev", "--height=512", "--width=512")
+    assert guided["estimated_seconds"] == pytest.approx(2 * flux["estimated_seconds"])
+    assert small["estimated_seconds"] == pytest.approx(flux["estimated_seconds"] / 4)
+    assert small["store_bytes"] == pytest.approx(flux["store_bytes"] / 4, rel=0.01)
+    assert "one RTX 4090" in ahead("--model=sdxl")[1]
+
+
 def test_a_dry_run_at_the_papers_scale_needs_no_gpu_and_no_network(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "empty")
     monkeypatch.delattr("oracle_repro.downloads.fetch.download")

@@ -9,12 +9,13 @@ from oracle_repro.engine.forecast import passes
 from oracle_repro.engine.names import GAIN
 from oracle_repro.methods.registry import load_method
 from oracle_repro.models.catalogue import MODELS
-from oracle_repro.paper.definitions import load_table
+from oracle_repro.paper.definitions import load_table, miniature_target
 from oracle_repro.paper.findings import load_findings
 from oracle_repro.paper.names import table_numbers
 from oracle_repro.paper.rehearsal import dry_run
 from oracle_repro.paper.selection import Options
 from oracle_repro.paper.verdicts import load_stored, tolerance_for
+from tests.support.commands import ROOT
 
 TABLES = {number: load_table(number) for number in table_numbers()}
 PICK = ("sdxl", "pick-a-pic")
@@ -89,9 +90,34 @@ def test_stable_noises_budget_is_fitted_to_the_printed_time(number, most):
             assert "fitted" in table.obstacle(claim)
 
 
-def test_table_2_is_forecast_to_answer_in_3_hours_and_to_end_in_16(tmp_path):
+def test_table_2_is_forecast_to_answer_in_3_hours(tmp_path):
     _, ahead = dry_run(TABLES[2], "paper", Options(store=tmp_path))
-    assert 2 < ahead.answer_seconds / 3600 <= 3 < ahead.seconds / 3600 <= 16
+    assert 2 < ahead.answer_seconds / 3600 <= 3 < ahead.seconds / 3600 <= 12
+
+
+def test_table_1_spends_no_days_on_a_row_that_decides_nothing(tmp_path):
+    (plan, ahead), (whole, longer) = (
+        dry_run(TABLES[1], "paper", Options(store=tmp_path, all_prompts=x)) for x in (False, True)
+    )
+    assert ahead.seconds / 3600 <= 12 < 100 < longer.seconds / 3600
+    assert (plan.partial, whole.partial, whole.subsets) == (False, False, [])
+    assert plan.subsets[0].startswith("Stable Noise runs on 6 prompts of each set")
+
+
+@pytest.mark.parametrize("number", range(1, 9))
+def test_only_a_row_with_no_comparable_claim_has_a_subset(number):
+    table = TABLES[number]
+    cut = {name for name, row in table.protocols["paper"].rows.items() if row.subset}
+    assert all(table.obstacle(claim) for claim in table.claims("paper") if claim.method in cut)
+
+
+def test_the_reports_miniature_results_are_those_of_the_docs():
+    lines = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    for found in load_findings()["miniature"]:
+        (low, high), value = found["interval"], found["value"]
+        assert f"**{value:+.1f}** ({low:+.1f} to {high:+.1f})".replace("-", "−") in lines
+        assert f"{found['pairs']:,} pairs" in lines
+        assert low < 0 < high < miniature_target()  # as the report says in words
 
 
 def test_table_4s_overall_scores_are_not_the_means_of_its_categories():

@@ -56,7 +56,10 @@ def test_the_page_holds_the_store_and_nothing_from_outside(monkeypatch):
     assert run("table", 4, "--mini").exit_code == 1  # stopped before its first image
 
     page = report()
-    assert page.having("id")[:5] == ["verdicts", "gains", "theory", "itself", "tables"]
+    assert page.having("id")[:5] == ["verdicts", "gains", "miniatures", "theory", "itself"]
+    assert page.texts[page.texts.index("Verdicts") - 1].startswith("A diffusion model draws")
+    assert "2,760 pairs" in page.texts
+    assert not any("A cross" in text or "†" in text for text in page.texts)  # neither is drawn
     assert {tag for tag, _ in page.tags}.isdisjoint({"script", "link", "b"})
     assert all(link.startswith(("#", "data:")) for link in page.having("href") + page.having("src"))
     assert {*TEXTS, "not run", "unfinished: run it again to resume", "28.71"} <= set(page.texts)

@@ -1,49 +1,39 @@
 """Each verdict can be reached, and each check can fail."""
 
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from oracle_repro.engine.cells import Cell, Place, finding
-from oracle_repro.engine.gathering import Expense
+from oracle_repro.engine.run import Result
 from oracle_repro.engine.statistics import Estimate
+from oracle_repro.engine.work import Work
 from oracle_repro.methods import sphere
 from oracle_repro.output.answer import answer
+from oracle_repro.output.data import cell_records, result_json
+from oracle_repro.output.report.page import render
+from oracle_repro.output.runs import note_result
 from oracle_repro.output.tables import result_page
 from oracle_repro.output.wording import describe
 from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.results import conclude
+from oracle_repro.paper.selection import Options, plan_table
 from oracle_repro.paper.verdicts import load_stored, paper_sign, with_verdict
 from reproductions import test_tables as reproductions
 from tests.support.commands import python
-from tests.support.made_up import engine_result, plan_of, table_result
+from tests.support.made_up import ORIGIN, engine_result, plan_of, table_result
 
 
-def judged(what, value, reach, hardware=("A", "A"), extremes=(), recomputed=0, **options):
+def judged(what, value, reach, extremes=(), **options):
     """A cell of Table 2, for SDXL on DrawBench."""
     kind, method, metric = what.split()
     ends = (value - reach, value + reach)
     cell = Cell(kind, "sdxl", "drawbench", method, metric, value, ends, 200, corrected=ends)
     others = tuple(Estimate(end, (end - reach, end + reach), 200) for end in extremes)
     cell = replace(cell, lost=len(others), extremes=others)
-    expenses = [
-        Expense(
-            "sdxl",
-            "drawbench",
-            m,
-            1,
-            1,
-            {},
-            0,
-            [{"hardware": h, "batch_size": "1"}],
-            0,
-            0,
-            recomputed,
-        )
-        for m, h in zip((method, "oracle"), hardware, strict=True)
-    ]
-    return with_verdict(plan_of(2, **options), cell, {}, expenses)
+    return with_verdict(plan_of(2, **options), cell, {})
 
 
 @pytest.mark.parametrize(
@@ -89,8 +79,25 @@ def test_a_run_that_is_cut_down_or_mixed_proves_nothing():
     assert (
         judged("gain oracle hpsv2", 0.18, 0.01, seeds=2, reading="released").verdict == "reproduced"
     )
-    assert "different hardware" in judged("ratio initno seconds", 9, 1, hardware="AB").reason
-    assert "recomputing" in judged("ratio initno seconds", 9, 1, recomputed=1).reason
+
+
+@pytest.mark.parametrize(
+    ("origin", "recomputed", "reason"),
+    [
+        ({}, False, "near enough"),
+        ({"hardware": "another GPU"}, False, "different hardware or settings"),
+        ({"batch_size": "8"}, False, "different hardware or settings"),
+        ({"offloaded": "yes"}, False, "different hardware or settings"),
+        ({}, True, "recomputing"),
+    ],
+)
+def test_two_times_are_compared_only_if_taken_alike(monkeypatch, origin, recomputed, reason):
+    def records(arm):
+        own = {"provenance": ORIGIN | origin, "recomputed": recomputed}
+        return [own if arm.row == "initno" else {"provenance": ORIGIN, "recomputed": False}]
+
+    monkeypatch.setattr("oracle_repro.paper.verdicts.timed_records", records)
+    assert reason in judged("ratio initno seconds", 9, 1).reason
 
 
 @pytest.mark.parametrize(
@@ -116,7 +123,7 @@ def test_fid_is_compared_only_at_the_papers_size_and_lower_is_better(seeds, verd
     cell = Cell(
         "gain", "sdxl", "coco", "oracle", "fid", -10, None, 5000 * seeds, corrected=(-12, -8)
     )
-    assert with_verdict(plan, cell, {}, []).verdict == verdict
+    assert with_verdict(plan, cell, {}).verdict == verdict
     words = [finding(Estimate(-10, (-12, -8), 5000), better) for better in (False, True, None)]
     assert words == ["gain", "loss", "lower"]
 
@@ -146,22 +153,29 @@ ONE = Place("gain", "sdxl", "drawbench", "oracle", "clip")
 
 
 @pytest.mark.parametrize(
-    ("share", "error", "verdict", "counts"),
+    ("share", "error", "verdict", "words"),
     [
-        (lambda p: 1, 0.02, "reproduced", "16 are reproduced, none is refuted"),
-        (lambda p: p.kind != "gain", 0.02, "not reproduced", "none is reproduced, 16 are refuted"),
-        (lambda p: p != ONE, 0.02, "not reproduced", "15 are reproduced, 1 is refuted"),
+        (lambda p: 1, 0.02, "reproduced", "100% of the paper's gains (95%: 99 to 101)."),
+        (
+            lambda p: p.kind != "gain",
+            0.02,
+            "not reproduced",
+            "0% of the paper's gains (95%: −1 to 1).",
+        ),
+        (lambda p: p != ONE, 0.02, "not reproduced", "CLIP score on sdxl and drawbench is refuted"),
         # Neither the levels nor the baselines can fail it.
-        (lambda p: 1 if is_oracles(p) else -1, 0.02, "reproduced", "16 are reproduced"),
-        # Each of these alone would have a 95% interval above zero.
-        (lambda p: 1, 0.4, "inconclusive", "16 are undecided"),
+        (lambda p: 1 if is_oracles(p) else -1, 0.02, "reproduced", "100%"),
+        # No gain alone could be shown.
+        (lambda p: 1, 0.6, "reproduced", "100%"),
+        (lambda p: 1, 3, "inconclusive", "100%"),
     ],
 )
-def test_a_table_has_one_verdict_from_oracles_gains(share, error, verdict, counts):
+def test_a_table_has_one_verdict_from_oracles_gains(share, error, verdict, words):
     result = table_result(2, share, lambda place: error)
     assert result.verdict == verdict
-    assert answer(result).startswith(f"Table 2 is {verdict}: of Oracle's 16 gains")
-    assert counts in answer(result)
+    assert answer(result).startswith(f"Table 2 is {verdict}: Oracle reaches ")
+    assert words in answer(result)
+    assert error < 0.5 or {cell.verdict for cell in result.deciding} == {"inconclusive"}
     own, claims = outcomes(result)
     assert (own == "pass", "fail" in claims) == (
         verdict == "reproduced",
@@ -169,22 +183,56 @@ def test_a_table_has_one_verdict_from_oracles_gains(share, error, verdict, count
     )
 
 
-def test_every_model_and_prompt_set_needs_half_of_its_gains():
-    def with_vague(metrics):
-        def error(place):
-            return 9 if place[1:3] == ONE[1:3] and place.metric in metrics else 0.02
+@pytest.mark.parametrize(
+    ("gains", "share", "words"),
+    [
+        (lambda p: p.model == "sd3.5-medium", 2, "; on sdxl it reaches 0% ("),
+        (lambda p: p.metric == "hpsv2", 4, "; without HPSv2 it reaches 0% ("),
+    ],
+)
+def test_one_model_or_metric_cannot_carry_a_table(gains, share, words):
+    result = table_result(2, lambda p: share * gains(p) if is_oracles(p) else 1, lambda p: 0.6)
+    assert (result.shares[0].verdict, result.verdict) == ("reproduced", "inconclusive")
+    assert words in answer(result)
 
-        return table_result(2, error=error).verdict
 
-    assert with_vague({"clip", "hpsv2"}) == "reproduced"
-    assert with_vague({"clip", "hpsv2", "aesthetics"}) == "inconclusive"
+def test_a_model_can_be_refuted_where_none_of_its_gains_is():
+    result = table_result(2, lambda p: p.model != "sdxl" or not is_oracles(p), lambda p: 0.3)
+    assert "not reproduced" not in {cell.verdict for cell in result.deciding}
+    assert result.verdict == "not reproduced"
+    assert any(str(part).startswith("On sdxl, Oracle reaches 0% (") for part in result_page(result))
+
+
+def test_a_gain_that_could_not_be_measured_is_not_outvoted():
+    found = engine_result(plan := plan_of(2))
+    result = conclude(plan, replace(found, cells=[c for c in found.cells if c.place != ONE]))
+    assert result.verdict == "inconclusive"
+    assert "1 of Oracle's gains could not be measured" in answer(result)
+
+
+def test_the_shares_are_in_each_format_and_in_the_report(tmp_path):
+    result = table_result(2, error=lambda place: 0.6, store=tmp_path)
+    shares = json.loads(json.dumps(result_json(result)))["shares"]
+    assert [(x["model"], x["without"]) for x in shares[:4]] == [
+        (None, None),
+        ("sdxl", None),
+        ("sd3.5-medium", None),
+        (None, "hpsv2"),
+    ]
+    rows = [row for row in cell_records(result) if row["kind"] == "share"]
+    assert [row["corrected_low"] for row in rows] == [x["corrected"][0] for x in shares]
+    note_result(result, result.plan)
+    page = render(tmp_path, 0)
+    assert all(words in page for words in ("Whole table", "Without HPSv2", "A cross is", ">×<"))
 
 
 def test_a_part_of_a_table_is_called_that_and_held_to_the_whole_ones_standard():
     part = table_result(2, models=["sdxl"])
     assert (part.verdict, outcomes(part)[0]) == ("reproduced in part", "pass")
     assert table_result(2, methods=["oracle"]).verdict == "reproduced"
-    assert part.plan.tails(ONE) == plan_of(2).tails(ONE) == (0.025, 0.025 / 16)
+    assert part.plan.tails(ONE) == plan_of(2).tails(ONE) == (0.025, 0.025 / 2 / 16)
+    whole = next(share for share in table_result(2).shares if share.model == "sdxl")
+    assert part.shares[0].cell.corrected == whole.cell.corrected
     for options in ({"limit": 50}, {"methods": ["initno"]}, {"metrics": ["vendi"]}):
         assert outcomes(table_result(2, **options))[0] == "fail"
 
@@ -201,13 +249,15 @@ def test_our_guesses_cannot_refute_the_paper(number):
 def test_a_gain_that_falls_short_or_cannot_be_judged_is_not_outvoted():
     worse = table_result(5, lambda place: -1 if is_oracles(place) and place.metric == "fid" else 1)
     assert (worse.verdict, outcomes(worse)[0]) == ("inconclusive", "fail")
-    assert "for 2 of the undecided, the gain falls short" in answer(worse)
+    assert "the gain falls short of the paper's, but we had to guess" in answer(worse)
     assert table_result(5, seeds=2).verdict == "reproduced in part"
 
 
 def test_the_answer_has_the_verdicts_own_interval_and_its_reservations():
+    # 2.64 errors on each side, where a plain interval has 1.96.
     options = {"metrics": ["hpsv2"], "models": ["sdxl"], "prompts": ["drawbench"]}
-    assert "(95%: −0.03 to +0.39," in answer(table_result(2, error=lambda _: 0.4, **options))
+    assert "(95%: −7 to 207)" in answer(table_result(2, error=lambda _: 0.4, **options))
+    assert "; too few samples: 50 of the table's 89" in answer(table_result(2, limit=50))
     said = answer(table_result(3, lambda place: 2 * (place.kind == "level"), reading="released"))
     assert said.endswith("released reading and our set-up differs from the paper's in 16 levels.")
 
@@ -241,6 +291,24 @@ def test_a_miniatures_gain_is_set_beside_the_papers_sign():
     ]
     signs = [paper_sign(load_table(8), replace(cell, **change)) for change in changes]
     assert signs == ["agrees", "differs", "differs", None, None]
+
+
+@pytest.mark.parametrize(
+    ("ends", "start", "end"),
+    [
+        ((-6.3, 4.1), "No clear gain or loss from", "allows both no gain and the paper's +3.4."),
+        ((-2.4, 0.6), "No clear gain or loss from", "pairs)."),
+        ((7.7, 13.8), "A gain from", "pairs)."),
+        ((-9.0, -1.0), "A loss from", "pairs)."),
+    ],
+)
+def test_a_miniatures_answer_says_only_what_its_interval_says(ends, start, end):
+    plan = plan_table(load_table(4), "mini", Options(methods=["oracle"], device="cpu"))
+    place = Place("gain", "mini-sdxl", "shapes", "oracle", "overall")
+    cell = Cell(*place, sum(ends) / 2, ends, 230, corrected=ends)
+    said = answer(conclude(plan, Result(plan, plan.arms, Work(), [cell], [])))
+    assert said.startswith(start)
+    assert said.endswith(end)
 
 
 OBJECTIVE = Place("level", "mini-turbo", "shapes", "oracle", "objective_gain")

@@ -1,6 +1,7 @@
 """SigLIP and DINOv2 on their published weights, against transformers' own processing."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ from PIL import ImageFilter
 from scipy import linalg
 
 from figures.siglip import agreement, words
-from oracle_repro import FileUnavailableError, load_metric, load_prompts, prepare_noise
+from oracle_repro import FileUnavailableError, OracleError, load_metric, load_prompts, prepare_noise
 from oracle_repro.downloads.fetch import fetch_folder
 from oracle_repro.downloads.sources import SOURCES
+from oracle_repro.engine.check.captions import check_captions
 from oracle_repro.metrics.pixels import to_tensor
 from oracle_repro.metrics.random_weights import configuration, random_weights
 from tests.support.commands import run
@@ -66,6 +68,42 @@ def test_siglip_matches_photographs_and_shapes_to_their_captions(siglip):
     texts, images = [*CAPTIONS.values(), *shapes], [*map(photo, CAPTIONS), *true_scenes(shapes)]
     cosines = siglip.embed_images(siglip.stack(images)) @ siglip.embed_texts(texts).T
     assert cosines.argmax(dim=1).tolist() == list(range(10))
+
+
+def with_colours_reversed(patch, siglip):
+    preprocess = siglip.preprocess
+    patch.setattr(siglip, "preprocess", lambda image: preprocess(image).flip(0))
+
+
+def without_padding(patch, siglip):
+    token_ids = siglip.token_ids
+    patch.setattr(siglip, "token_ids", lambda texts: token_ids(texts)[:, :9])
+
+
+def with_a_layer_transposed(patch, siglip):
+    head = siglip.network.text_model.head
+    patch.setattr(head, "weight", torch.nn.Parameter(head.weight.T.clone(), requires_grad=False))
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "sabotage", [None, with_colours_reversed, without_padding, with_a_layer_transposed]
+)
+def test_the_check_passes_siglip_only_when_it_is_whole(siglip, monkeypatch, sabotage):
+    def embed_once(inputs):  # the nine images come with each caption
+        if (key := inputs.sum().item()) not in seen:
+            seen[key] = embed(inputs)
+        return seen[key]
+
+    seen, embed = {}, siglip.embed_images
+    monkeypatch.setattr(siglip, "embed_images", embed_once)
+    if sabotage:
+        sabotage(monkeypatch, siglip)
+    siglip.forget()
+    with pytest.raises(OracleError, match="loaded wrongly") if sabotage else nullcontext():
+        assert "72 of 72" in check_captions(siglip)
+    siglip.forget()
 
 
 @pytest.mark.hub

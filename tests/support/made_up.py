@@ -1,9 +1,11 @@
 """A whole table at the paper's scale, with made-up cells, for what lies above the engine."""
 
+import zlib
 from dataclasses import replace
 
+import numpy as np
 import torch
-from scipy import stats
+from scipy.special import ndtri
 
 from oracle_repro.engine.cells import Cell, finding
 from oracle_repro.engine.gathering import Expense
@@ -27,6 +29,13 @@ def plan_of(number, **options):
     return plan_table(load_table(number), "paper", Options(**options), torch.device("cpu"), read)
 
 
+def errors_like(place, prompts, size):
+    """Each prompt's part in an error of this size. They are symmetric, so nothing is skewed."""
+    half = np.random.default_rng(zlib.crc32(str(place).encode())).normal(size=prompts // 2)
+    errors = np.concatenate([half, -half, [0] * (prompts % 2)])
+    return size * errors / np.linalg.norm(errors)
+
+
 def engine_result(plan, share=lambda place: 1, error=lambda place: 0.02, **changes):
     """Each cell is `share` of the paper's number, with `error` of that as its error at one seed."""
     cells, arms = [], {arm.name: arm for arm in plan.arms}
@@ -35,11 +44,13 @@ def engine_result(plan, share=lambda place: 1, error=lambda place: 0.02, **chang
         value = share(place) * paper
         size = abs(paper) * error(place) * (0.1 if place.kind == "level" else 1) / arm.seeds**0.5
         plain, strict = (
-            tuple(stats.norm.interval(1 - 2 * t, value, size)) for t in plan.tails(place)
+            (value + size * ndtri(tail), value - size * ndtri(tail)) for tail in plan.tails(place)
         )
         said = finding(Estimate(value, plain, 0), True) if place.kind == "gain" else None
         optimised = plan.protocol.columns[place.metric] in arm.method.optimised()
         cell = Cell(*place, value, plain, arm.size, said, optimised, corrected=strict)
+        if place.kind == "gain" and place.metric not in ("fid", "overall"):
+            cell = replace(cell, errors=errors_like(place, len(arm.prompts), size))
         cells.append(replace(cell, distinct_prompts=len(arm.prompts), **changes))
     expenses = [Expense(*name, 1.5, 5.0, {}, 0, [ORIGIN]) for name in arms]
     return Result(plan, plan.arms, Work(), cells, expenses)

@@ -58,7 +58,8 @@ class Phase(Stopwatch):
             stack.enter_context(denoiser.register_forward_hook(self.end_pass, always_call=True))
             for name, part in self.model.pipe.components.items():
                 if name.startswith("text_encoder") and part is not None:
-                    stack.enter_context(wrapped(part, partial(self.encode, name)))
+                    # Not its `forward`, which offloading sets anew after each call of a pipeline.
+                    stack.enter_context(wrapped(part, partial(self.encode, name), "_call_impl"))
             with self.timing():
                 yield
 
