@@ -1,6 +1,6 @@
 """Estimates with intervals, in which the distinct prompt is the unit of chance.
 
-docs/verdicts.md states these rules, and `oracle-repro simulate` measures how often they cover.
+docs/tables.md states these rules, and `oracle-repro simulate` measures how often they cover.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""How one measured number is set against the expected one. docs/verdicts.md explains."""
+"""How one measured number is set against the expected one. docs/tables.md explains."""
 
 import math
 from collections.abc import Callable

@@ -73,12 +73,16 @@ def test_a_plug_in_that_runs_out_of_memory_gets_both_fallbacks(tmp_path):
     "command",
     [
         "table 3 --mini --method=oracle --metric=saturation",
-        "compare --model=mini-turbo --method=examples/mine.py:climb --no-controls",
+        "compare --model=mini-turbo --method=own.py:peek --no-controls",
     ],
     ids=["table", "compare"],
 )
-def test_offloading_is_recorded_and_passes_the_check(tmp_path, command):
-    words = [*command.split(), "--limit=1", "--offload", f"--store={tmp_path}"]
+def test_offloading_is_recorded_and_passes_the_check(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.py").write_text(
+        "def peek(job):\n    job.images(job.initial)\n    return -job.initial"
+    )
+    words = [*command.split(), "--limit=1", "--offload"]
     done = commands.run(*words, "--json")
     assert done.exit_code == 0, done.output
     report = json.loads(done.stdout)
