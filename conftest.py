@@ -40,7 +40,7 @@ def pytest_addoption(parser):
     group.addoption("--all-prompts", action="store_true", help="even for Stable Noise")
     group.addoption("--seeds", type=int, help="images for each prompt and method, and no more")
     group.addoption("--decide", action="store_true", help="add seeds until decided; no baselines")
-    group.addoption("--hours", type=float, help="start no round of seeds that would end later")
+    group.addoption("--hours", type=float, help="add seeds for up to so many hours from now")
     group.addoption("--details", action="store_true", help="print every level and gain")
     group.addoption("--store", help="default: outputs/store; for -m mini, a temporary folder")
     group.addoption("--device", help="default: one GPU for each worker, or else the CPU")

@@ -163,8 +163,8 @@ def explain_out_of_memory(task: str, advice: str) -> Iterator[None]:
         if STICKY.search(str(error)):
             raise DeviceError(
                 f"The GPU failed while {task} ({str(error).strip().splitlines()[0]}), and this "
-                "process cannot use it again. Start the command again; a store keeps what was "
-                "finished. With CUDA_LAUNCH_BLOCKING=1, the error comes at the call that caused it."
+                "process cannot use it again. Start the command again, and any cluster's worker; a "
+                "store keeps what was finished. CUDA_LAUNCH_BLOCKING=1 helps to find the cause."
             ) from error
         if isinstance(error, MemoryError) or NO_MEMORY.search(str(error)):
             raise OutOfMemoryError(f"Out of memory while {task}: {advice}.") from error

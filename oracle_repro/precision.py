@@ -6,7 +6,7 @@ linear, so each sample's gradient is brought to a good size on its way in, and b
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import torch
@@ -111,15 +111,21 @@ def without_tf32(device: torch.device) -> Iterator[None]:
     backends: Any = torch.backends
     cudnn, matmul = backends.cudnn, backends.cuda.matmul
     with ExitStack() as undo:
-        # PyTorch has an old switch and new ones, and raises an error where they disagree.
-        for old, new in [(cudnn, (cudnn.conv, cudnn.rnn)), (matmul, (matmul,))]:
-            if device.type == "cuda" and new[0].fp32_precision == "tf32":
-                for each in new:
-                    undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
-                undo.callback(setattr, old, "allow_tf32", True)
-                old.allow_tf32 = False
-                for each in new:
-                    each.fp32_precision = "ieee"
+        if device.type == "cuda" and uses_tf32():
+            # PyTorch has old switches and new ones. The old cannot be read once a new one is used
+            # alone, so they are turned too, unless the caller has already left them behind.
+            new = cudnn.conv, cudnn.rnn, matmul, backends.mkldnn.matmul
+            for each in new:
+                undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
+            with suppress(RuntimeError):
+                undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+                cudnn.allow_tf32 = False
+            with suppress(RuntimeError):
+                products = torch.get_float32_matmul_precision()
+                undo.callback(torch.set_float32_matmul_precision, products)
+                torch.set_float32_matmul_precision("highest")
+            for each in new:
+                each.fp32_precision = "ieee"
         yield
 
 

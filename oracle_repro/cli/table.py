@@ -65,7 +65,10 @@ def table(
     ] = False,
     hours: Annotated[
         float | None,
-        Option(help="Start no round of seeds that would end later. Default: 12 of drawing in all."),
+        Option(
+            help="Add seeds to an undecided table for up to so many hours from now. By default, "
+            "Gaussian noise and Oracle get 12 hours of drawing, stored samples included."
+        ),
     ] = None,
     store: Annotated[Path, Option(help="Keeps all work, for a rerun.")] = Path("outputs/store"),
     dry_run: DryRun = False,

@@ -77,13 +77,12 @@ def lacking(arm: Arm, batch: list[Sample]) -> int:
 
 
 def tasks_on_a_gpu(arm: Arm) -> list[Task]:
-    """The samples that are timed come one at a time, and then the others together."""
-
-    def lacking_of(alone: bool, arm: Arm, batch: list[Sample]) -> int:
-        return lacking(arm, batch) if arm.is_drawn_alone(batch[0]) == alone else 0
-
-    _, singles = tasks_for([arm], partial(lacking_of, True))
-    return singles + tasks_for([arm], partial(lacking_of, False), MOST_AT_ONCE)[1]
+    """The samples that are timed come one at a time, and then the others together. The batches do
+    not depend on what is stored, since workers know a batch by its first sample."""
+    singles = [[sample] for sample in arm.samples() if arm.is_drawn_alone(sample)]
+    others = [sample for sample in arm.samples() if not arm.is_drawn_alone(sample)]
+    together = (others[n : n + MOST_AT_ONCE] for n in range(0, len(others), MOST_AT_ONCE))
+    return [(arm, batch) for batch in (*singles, *together) if lacking(arm, batch)]
 
 
 def draw_on_model(plan: Plan, arms: list[Arm], work: Work) -> list[Loss]:

@@ -80,7 +80,8 @@ def blanks(name: str) -> list[Prompt]:
     """Stand-ins for prompts that are not here. A published set still has a known size."""
     size = PROMPT_SETS[name].size if name in PROMPT_SETS else 2
     spec = {"tag": "colors", "include": [{"class": "cat", "count": 1, "color": "red"}]}
-    return [Prompt(f"a red cat, {number}", spec) for number in range(size)]
+    has_records = name == "geneval" or name not in PROMPT_SETS
+    return [Prompt(f"a red cat, {number}", spec if has_records else None) for number in range(size)]
 
 
 class PromptsAhead:

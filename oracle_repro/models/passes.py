@@ -6,6 +6,7 @@ pass is counted once. A network that other code has changed may do anything, and
 """
 
 import heapq
+import inspect
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 LIBRARIES = {"torch", "diffusers", "transformers", "peft", "open_clip", "timm", "torchvision"}
 
@@ -89,6 +91,12 @@ def is_stock(module: nn.Module, is_root: bool) -> bool:
     )
 
 
+def is_torch_stock() -> bool:
+    """Whether no hook watches every module, and nobody has replaced the functions that count."""
+    kernels = functional.linear, functional.conv2d, functional.scaled_dot_product_attention
+    return all(map(inspect.isbuiltin, kernels)) and not nn.modules.module._has_any_global_hook()  # type: ignore[no-untyped-call]
+
+
 class Layout:
     """What a network is made of. It is asked at every pass, so it first takes a quick glance."""
 
@@ -107,11 +115,16 @@ class Layout:
         names = ("processor", "_disable_adapters", "_active_adapter", "merged_adapters")
         self.switches = [(x, name) for x in owned for name in names if name in x]
         self.weights = [w for x in owned for w in x["_parameters"].values() if w is not None]
+        self.kinds: list[Any] = list(dict.fromkeys(map(type, modules)))
+        self.processors = list(
+            dict.fromkeys(type(x["processor"]) for x in owned if "processor" in x)
+        )
         self.is_trained = any(weight.requires_grad for weight in self.weights)
         self.seen = self.glance()
         parts = tuple(map(type, modules)), tuple(w.shape for w in self.weights), self.seen[-1]
         is_plain = all(is_stock(module, module is self.network) for module in modules)
-        self.key = hash(parts) if is_plain else None
+        # A user's code may patch what no glance takes in, so its passes serve no other method.
+        self.key = hash((parts, self.is_wary)) if is_plain and is_torch_stock() else None
 
     def glance(self) -> tuple[Any, ...]:
         values = (owner[name] for owner, name in self.switches)
@@ -119,7 +132,8 @@ class Layout:
         if not self.is_wary:
             return (switches,)
         children = list(chain.from_iterable(x["_modules"].values() for x in self.parents))
-        return sum(map(len, self.sized)), children, switches
+        code = [x.forward for x in self.kinds], [x.__call__ for x in self.processors]
+        return sum(map(len, self.sized)), children, code, is_torch_stock(), switches
 
     def now(self) -> int | None:
         """A number that changes with the layout, or None if its passes must be counted singly."""

@@ -90,12 +90,14 @@ def grounds(result: TableResult) -> str | None:
 def departures(result: TableResult) -> str:
     """What a reader must know before trusting a verdict."""
     options, found = result.plan.options, []
+    if result.shares[0].cell.too_few:
+        found.append("there are too few prompts to trust that interval")
     if options.reading != "paper":
         found.append(f"Oracle ran in the {options.reading} reading")
     if options.dtype:
         found.append(f"the models ran in {options.dtype}")
     if count := sum(cell.role == SET_UP and cell.verdict == DIFFERS for cell in result.claims):
-        found.append(f"our set-up differs from the paper's in {counted(count, 'level')}")
+        found.append(f"our set-up differs from the paper's in {counted(count, 'score')}")
     return f"; note that {listed(found)}" if found else ""
 
 

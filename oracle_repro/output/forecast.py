@@ -18,11 +18,12 @@ def estimate(forecast: Forecast) -> Iterator[str]:
         yield f"There is no estimate of the time for {listed(untimed)}; --check measures it."
     else:
         yield (
-            f"Estimated time: {duration(forecast.seconds)} on {forecast.machine}, without scoring. "
+            f"Estimated time: {duration(forecast.seconds)} on {forecast.machine}, without scoring"
+            f"{' or offloading' * forecast.plan.experiment.offload}. "
             "It is a rough figure from counts of network passes, or a row's own stored times."
         )
     first = f"{forecast.plan.first_rows} will come first, in {duration(forecast.answer_seconds)}. "
-    is_staged = forecast.plan.experiment.focus is not None
+    is_staged = bool(forecast.plan.experiment.focus) and forecast.answer_seconds < forecast.seconds
     yield first * is_staged + f"The store grows by about {size(forecast.store_bytes)}."
 
 

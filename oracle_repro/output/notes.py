@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from oracle_repro.engine.gathering import timed_records
 from oracle_repro.engine.run import Result
 from oracle_repro.methods.oracle.method import Oracle
 from oracle_repro.metrics.registry import METRICS
@@ -24,7 +25,7 @@ from oracle_repro.paper.names import (
     SET_UP,
 )
 from oracle_repro.paper.results import TableResult
-from oracle_repro.paper.rounds import NO_TIME
+from oracle_repro.paper.rounds import NO_HELP, NO_TIME
 from oracle_repro.paper.rules import is_by_image
 from oracle_repro.paper.verdicts import Judged
 from oracle_repro.prompts.pairing.listing import counted
@@ -53,7 +54,11 @@ def protocol(result: TableResult) -> Iterator[str]:
 def shares(result: TableResult) -> Iterator[str]:
     """The parts of the answer, each of which must hold too."""
     for share in (share for share in result.shares if share.model):
-        yield f"On {share.model}, Oracle reaches {per_cent(share.cell)}, which is {share.verdict}."
+        verdicts = [share.verdict, *(c.verdict for c in result.deciding if c.model == share.model)]
+        verdict = NOT_REPRODUCED if NOT_REPRODUCED in verdicts else share.verdict
+        alone = ", but one gain is refuted by itself" * (verdict != share.verdict)
+        reaches = per_cent(share.cell, " of the paper's gains")
+        yield f"On {share.model}, the table is {verdict}: Oracle reaches {reaches}{alone}."
     if rest := [share for share in result.shares if share.without]:
         least = min(rest, key=lambda share: (share.verdict == REPRODUCED, share.cell.value))
         lowest = f"{name_of_share(least)}: {per_cent(least.cell)}"
@@ -69,6 +74,8 @@ def outcome_of_rounds(result: TableResult) -> dict[str, str]:
     }
     if result.plan.scale != MINI:
         words = {REPRODUCED: "it has the paper's gains", NOT_REPRODUCED: "a gain falls short"}
+        if result.decision and result.reservation(REPRODUCED):
+            words[REPRODUCED] = f"undecided, and {NO_HELP}"
     return {
         model: words.get(stop, f"undecided, and {stop}") for model, stop in result.stops.items()
     }
@@ -86,7 +93,7 @@ def rounds(result: TableResult) -> Iterator[str]:
 
 def failures(cells: list[Judged]) -> Iterator[str]:
     failed = [describe(cell) for cell in cells if cell.verdict in (DIFFERS, NOT_REPRODUCED)]
-    yield from failed[:MOST_NAMED] + ["--format csv has the others."] * bool(failed[MOST_NAMED:])
+    yield from failed[:MOST_NAMED] + ["--details shows the others."] * bool(failed[MOST_NAMED:])
 
 
 def against_stored_run(result: TableResult) -> Iterator[str]:
@@ -178,7 +185,9 @@ def fine_print(result: TableResult) -> Iterator[str]:
         yield from (f"Not comparable: {reason}." for reason in dict.fromkeys(reasons))
     yield from plan.fitted_budgets
     if count := plan.experiment.timed_alone:
-        yield f"The seconds are those of single images, for up to {count} prompts of each set."
+        sizes = {x["provenance"]["batch_size"] for arm in result.arms for x in timed_records(arm)}
+        how = "one image at a time" if sizes <= {"1"} else "some of which were stored from batches"
+        yield f"The seconds are from up to {count} prompts of each set, {how}."
     for name in (name for name in ("judge", "geneval") if name in plan.protocol.columns.values()):
         yield f"{LABELS[name]} is the {METRICS[name].unit}."
     hardware = dict.fromkeys(f"{o['hardware']}, {o['dtype']}" for o in result.provenance)

@@ -43,12 +43,18 @@ def intervals(records: Records) -> Grid:
 
 
 def simulation_page(data: dict[str, Any]) -> Page:
-    runs = f"{data['runs']:,} runs of each case, from seed {data['seed']}"
+    runs, wrong = data["runs"], max(x["wrong"] for x in data["verdicts"])
     return [
-        f"The verdicts' rules on made-up scores: {runs}",
+        f"On made-up scores, one seed confirms a true Table 2 in {data['power']['2']:.0%} of runs, "
+        f"and no case has over {wrong:.1%} of wrong verdicts "
+        f"({runs:,} runs of each, from seed {data['seed']}).",
         verdicts(data["verdicts"]),
+        "Each row is a world in which Oracle truly has the paper's gains, half of them, none, or "
+        "only those of the metric or the model that weighs most. The scores have the spreads that "
+        "docs/results.md assumes, or twice those, or metrics that move closely together.",
         "“At once” is from the table's own seeds. The next three columns are after the seeds that "
-        f"{USUAL_HOURS} hours allow, and “Seeds” is their mean, as a multiple of the table's.",
+        f"{USUAL_HOURS} hours allow. “Seeds” is their mean multiple of the table's own.",
+        "It is wrong to refute the paper's gains or half of them, and to confirm any other world.",
         "“Share covered” is how often the first plain 95% interval held the true share.",
         "Tables 4 and 5 rest on guesses of ours, so they are never refuted.",
         intervals(data["intervals"]),

@@ -119,8 +119,8 @@ def legend(result: TableResult, grids: list[Grid]) -> Iterator[str]:
     yield "Runs are the cost of an image, where a plain one costs 1."
     if (count := plan.family_sizes[VERDICT]) > 1 and result.shares:
         yield (
-            f"The per cent pools Oracle's gains. Each of the {count} also has its own verdict, and "
-            "one that is too small to show alone is inconclusive."
+            f"The share that Oracle reaches pools the {count} gains that can be compared with the "
+            "paper's. Each also has its own verdict, which is inconclusive if it is too small."
         )
     if result.shares and (count > 1 or plan.adds_seeds):
         yield "Intervals are widened, so that all hold at once, however many seeds are added."

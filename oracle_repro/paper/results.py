@@ -70,6 +70,8 @@ class TableResult(Result):
             gains = [(c, miniature_target()) for c, kind in pairs if issubclass(kind, Accuracy)]
         else:
             gains = [(c, c.expected) for c in cells if c.expected and c.verdict != NOT_COMPARABLE]
+            # One that failures have cut to a single prompt has no spread to be weighed by.
+            gains = [gain for gain in gains if gain[0].interval] or gains
         return Decision(plan.table, plan.scale, [*gains], plan.look) if gains else None
 
     @cached_property
@@ -93,7 +95,8 @@ class TableResult(Result):
         if verdict == NOT_REPRODUCED and (guess := reason_from(plan.own.guesses, cells[0].place)):
             return f"{FALLS_SHORT}, but {guess}"
         asked = [x for x in plan.protocol.places() if plan.table.role(plan.scale, x) == VERDICT]
-        if verdict == REPRODUCED and (failed := len(asked) - len(self.deciding)):
+        measured = [cell for cell in self.deciding if cell.interval]
+        if verdict == REPRODUCED and (failed := len(asked) - len(measured)):
             return f"{failed} of Oracle's gains could not be measured"
         return None
 

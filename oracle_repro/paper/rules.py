@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from oracle_repro.engine.cells import Cell
+from oracle_repro.engine.cells import Cell, Place
 from oracle_repro.engine.names import GAIN, LEVEL, RATIO
 from oracle_repro.metrics.registry import METRICS
 from oracle_repro.paper.names import (
@@ -24,7 +24,7 @@ POWER_FACTOR = 1.3
 LOST = "the samples that failed"  # how a reason begins that blames them
 
 
-def is_by_image(cell: Cell) -> bool:
+def is_by_image(cell: Cell | Place) -> bool:
     return cell.metric not in METRICS or METRICS[cell.metric].per_image
 
 

@@ -60,11 +60,11 @@ class Options(Checked):
         if self.seeds is not None:
             return "leave out --seeds, which fixes their number"
         if self.methods and ORACLE not in self.methods:
-            return "add --method oracle, since they are for Oracle's gains"
+            return "add --method oracle, whose gains give the verdict"
         if scale != PAPER:
-            return None if self.decide else "give --decide too, since this is a miniature"
+            return None if self.decide else "a miniature gets them only with --decide"
         if self.limit or {name.lower() for name in self.prompts} - set(own.prompts):
-            return "use the table's own prompt sets, whole and without --limit"
+            return "that needs the table's own prompt sets, whole and without --limit"
         return None
 
     def read(self, name: str) -> list[Prompt]:
@@ -168,7 +168,8 @@ def select(table: Table, scale: str, options: Options) -> Protocol:
     methods = options.methods or [ORACLE] * options.decide  # no baseline bears on the verdict
     prompts = list(dict.fromkeys(names)) or own.prompts
     if (options.decide or options.hours is not None) and (bar := options.bar_to_seeds(own, scale)):
-        raise InputError(f"{'--decide' if options.decide else '--hours'} adds seeds, so {bar}.")
+        flag = "--decide" if options.decide else "--hours"
+        raise InputError(f"{flag} is for adding seeds until a verdict; {bar}.")
     # Every gain is over Gaussian noise.
     rows = subset(f"method {where}", methods and [GAUSSIAN, *methods], own.rows)
     if options.all_prompts:

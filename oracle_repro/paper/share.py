@@ -8,6 +8,7 @@ with all of one prompt's gains added up first.
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -25,23 +26,23 @@ from oracle_repro.engine.statistics import (
 
 Claimed = tuple[Cell, float]  # a measured gain, and the paper's
 
-LEAST_ERROR = 1e-6  # as a part of the claim; a method that does nothing has no variance at all
+ROUNDING = 1e-20  # a variance this small, over the square of its claim, is none
 
 
-def variance_of(cell: Cell, claim: float) -> float:
+def variance_of(cell: Cell) -> float:
     """Of a measured gain."""
     if cell.errors is not None:
-        error = math.sqrt(cell.errors @ cell.errors)
-    else:
-        error = (cell.interval[1] - cell.interval[0]) / 2 / 1.96 if cell.interval else abs(claim)
-    return max(error, LEAST_ERROR * abs(claim)) ** 2
+        return float(cell.errors @ cell.errors)
+    return ((cell.interval[1] - cell.interval[0]) / 2 / 1.96) ** 2 if cell.interval else 0
 
 
 def weights_of(gains: Sequence[Claimed]) -> list[float]:
     """Scaled so that the claims themselves add up to 1."""
-    weights = [claim / variance_of(cell, claim) for cell, claim in gains]
-    total = sum(weight * claim for weight, (_, claim) in zip(weights, gains, strict=True))
-    return [weight / total for weight in weights]
+    relative = [variance_of(cell) / claim**2 for cell, claim in gains]
+    # A gain that never varies, as where no noise moved, would take all the weight.
+    usual = median([x for x in relative if x > ROUNDING] or [1])
+    parts = [1 / (x if x > ROUNDING else usual) for x in relative]
+    return [part / sum(parts) / claim for part, (_, claim) in zip(parts, gains, strict=True)]
 
 
 def reach(weight: float, value: float, ends: Interval | None) -> Interval:
@@ -107,8 +108,9 @@ def share_of(gains: Sequence[Claimed], place: Place, tail: float) -> Cell:
     value = sum(weight * cell.value for weight, cell in weighted)
     plain, corrected = pooled_intervals(value, gains, weights, tail)
     lost = sum(cell.lost for cell, _ in gains)
-    parts = [w**2 * variance_of(*gain) for w, gain in zip(weights, gains, strict=True)]
+    parts = [weight**2 * variance_of(cell) for weight, cell in weighted]
     by_seeds = [cell.seed_share for cell, _ in gains if cell.seed_share is not None]
+    is_known = len(by_seeds) == len(gains) and any(parts)
     return Cell(
         *place,
         value,
@@ -119,7 +121,5 @@ def share_of(gains: Sequence[Claimed], place: Place, tail: float) -> Cell:
         corrected=corrected,
         distinct_prompts=sum({cell.prompts: cell.distinct_prompts for cell, _ in gains}.values()),
         too_few=all(cell.too_few for cell, _ in gains),
-        seed_share=float(np.dot(by_seeds, parts) / sum(parts))
-        if by_seeds[len(gains) - 1 :]
-        else None,
+        seed_share=float(np.average(by_seeds, weights=parts)) if is_known else None,
     )

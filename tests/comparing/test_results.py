@@ -189,3 +189,13 @@ def test_two_workers_share_a_plug_ins_row(tmp_path):
     done = python(*launch.split(), *options, OMP_NUM_THREADS=1)
     assert [cost["runs"] for cost in json.loads(done.stdout)["costs"]] == [1, 1]
     assert len((tmp_path / "calls").read_text().splitlines()) == 4 + 6  # the pilot, and the row
+
+
+def test_one_small_category_is_named_and_does_not_hide_the_answer(tmp_path):
+    shapes = load_prompts("shapes")
+    prompts = [x for x in shapes if x.category in ("colors", "position", "two_object")]
+    prompts += [x for x in shapes if x.category == "counting"][:5]
+    given = {"methods": "best-of-n(n=4, scorer=judge)", "metrics": "judge", "controls": False}
+    found = compare(models="mini-turbo", prompts=prompts, store=tmp_path, progress=False, **given)
+    assert "a gain from best-of-n" in found.data["answer"]
+    assert sum("has only 5 prompts" in str(x) for x in comparison_page(found.data)) == 1

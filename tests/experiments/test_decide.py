@@ -77,6 +77,19 @@ def test_by_default_the_rounds_keep_within_twelve_hours_of_drawing():
     assert "--hours" in next(next_step(result))
 
 
+def test_a_rerun_gets_as_far_though_a_sample_always_fails(monkeypatch):
+    monkeypatch.setattr(deciding, "gaps_of", lambda arm: SimpleNamespace(images=1))
+    assert decided({"hours": 0.0})[1]["sdxl"] == 4
+
+
+@pytest.mark.parametrize(
+    ("number", "options"), [(5, {}), (2, {"hours": 0.0}), (2, {"metrics": ["pickscore"]})]
+)
+def test_no_seeds_are_promised_where_none_can_come(number, options):
+    assert "12 hours" in deciding.time_allowed(plan_of(2))[0]
+    assert deciding.time_allowed(plan_of(number, **options)) == []
+
+
 def test_the_seeds_come_by_default_and_before_the_baselines(monkeypatch, tmp_path):
     def engine(plan, work, first_only):
         events.append(("run", plan.seeds_on(("sdxl", "drawbench")), first_only))
@@ -188,7 +201,7 @@ def test_the_command_leaves_the_baselines_out(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hours": 1.0, "seeds": 2}, "--hours adds seeds, so leave out --seeds"),
+        ({"hours": 1.0, "seeds": 2}, "--hours .* leave out --seeds"),
         ({"decide": True, "hours": -1.0}, "hours"),
         ({"decide": True, "seeds": 2}, "leave out --seeds"),
         ({"decide": True, "limit": 2}, "own prompt sets"),

@@ -127,7 +127,7 @@ def test_no_tensor_waits_for_the_garbage_collector(mini, method):
     assert held == []
 
 
-@pytest.mark.parametrize("products", ["highest", "high"])
+@pytest.mark.parametrize("products", ["highest", "high", "medium"])
 def test_tf32_is_off_inside_and_as_it_was_afterwards(products):
     def switches():
         backends = torch.backends
@@ -137,7 +137,7 @@ def test_tf32_is_off_inside_and_as_it_was_afterwards(products):
     try:
         with without_tf32(torch.device("cuda")):
             assert switches() == (False, False, False)
-        assert switches() == (True, products == "high", True)
+        assert switches() == (True, products != "highest", True)
         assert torch.get_float32_matmul_precision() == products
     finally:
         torch.set_float32_matmul_precision("highest")

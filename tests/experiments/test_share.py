@@ -67,6 +67,13 @@ def test_a_method_that_changes_nothing_reaches_exactly_nothing():
     assert (found.value, found.interval) == (0, (0, 0))
 
 
+def test_a_gain_that_never_varies_weighs_as_a_usual_one():
+    gains = [(cell(np.zeros(100)), 1), (cell(1 + symmetric(0), model="sd3"), 1)]
+    low, high = (found := share_of(gains, WHOLE, 0.025)).interval
+    assert low < found.value == pytest.approx(0.5)
+    assert high > 0.55
+
+
 def test_one_prompt_gives_no_interval():
     assert share_of([(cell(np.ones(1)), 2)], WHOLE, 0.025).interval is None
 

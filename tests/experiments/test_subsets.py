@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from oracle_repro import load_prompts
+from oracle_repro.engine.drawing import tasks_on_a_gpu
 from oracle_repro.engine.experiment import Experiment, Row, Setup
 from oracle_repro.engine.plan import Plan, some_of
 from oracle_repro.engine.run import run
@@ -45,6 +46,18 @@ def test_a_subset_has_the_numbers_of_a_run_on_only_those_prompts(tmp_path):
 def test_the_choice_does_not_depend_on_the_order_and_grows_by_adding():
     assert some_of(PROMPTS, 3) == some_of(PROMPTS[::-1], 3) < some_of(PROMPTS, 5)
     assert some_of(PROMPTS, 3) != {prompt.text for prompt in PROMPTS[:3]}
+
+
+def test_a_gpus_batches_do_not_depend_on_what_is_stored(tmp_path):
+    def batches(store):
+        plan = Plan(experiment, torch.device("cpu"), Store(store))
+        return [[sample.name for sample in batch] for _, batch in tasks_on_a_gpu(plan.arms[0])]
+
+    whole = {"prompts": {"few": load_prompts("shapes")[:40]}, "timed_alone": 2}
+    experiment = measure(tmp_path, PROMPTS[:3]).plan.experiment.model_copy(update=whole)
+    fresh = batches(tmp_path / "empty")
+    assert list(map(len, fresh)) == [1, 1, 8, 8, 8, 8, 6]
+    assert [x for x in batches(tmp_path) if x[1:]] == fresh[2:]
 
 
 def test_only_the_timed_prompts_give_the_seconds(tmp_path):

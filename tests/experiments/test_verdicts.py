@@ -200,13 +200,19 @@ def test_a_model_can_be_refuted_where_none_of_its_gains_is():
     result = table_result(2, lambda p: p.model != "sdxl" or not is_oracles(p), lambda p: 0.3)
     assert "not reproduced" not in {cell.verdict for cell in result.deciding}
     assert result.verdict == "not reproduced"
-    assert any(str(part).startswith("On sdxl, Oracle reaches 0% (") for part in result_page(result))
+    assert any(
+        str(part).startswith("On sdxl, the table is not reproduced") for part in result_page(result)
+    )
 
 
-def test_a_gain_that_could_not_be_measured_is_not_outvoted():
+@pytest.mark.parametrize("is_absent", [True, False], ids=["no pair", "one pair"])
+def test_a_gain_that_could_not_be_measured_is_not_outvoted(is_absent):
     found = engine_result(plan := plan_of(2))
-    result = conclude(plan, replace(found, cells=[c for c in found.cells if c.place != ONE]))
+    (own,), cells = ([c for c in found.cells if (c.place == ONE) == x] for x in (True, False))
+    single = replace(own, value=-9, interval=None, corrected=None, errors=0 * own.errors)
+    result = conclude(plan, replace(found, cells=cells + [single] * (not is_absent)))
     assert result.verdict == "inconclusive"
+    assert "reaches 100%" in answer(result)
     assert "1 of Oracle's gains could not be measured" in answer(result)
 
 
@@ -259,7 +265,7 @@ def test_the_answer_has_the_verdicts_own_interval_and_its_reservations():
     assert "(95%: −7 to 207)" in answer(table_result(2, error=lambda _: 0.4, **options))
     assert "; too few samples: 50 of the table's 89" in answer(table_result(2, limit=50))
     said = answer(table_result(3, lambda place: 2 * (place.kind == "level"), reading="released"))
-    assert said.endswith("released reading and our set-up differs from the paper's in 16 levels.")
+    assert said.endswith("released reading and our set-up differs from the paper's in 16 scores.")
 
 
 def test_a_metric_that_a_method_optimises_has_no_verdict():

@@ -88,7 +88,31 @@ def train_a_weight(unet):
     return partial(unet.conv_out.weight.requires_grad_(True).requires_grad_, False)
 
 
-@pytest.mark.parametrize("change", [skip_a_block, drop_a_layer, add_a_hook, train_a_weight])
+def patch_a_class(unet):
+    kind, patch = type(unet.mid_block.attentions[0].transformer_blocks[0]), pytest.MonkeyPatch()
+    patch.setattr(kind, "forward", lambda self, x, *_, **__: x)
+    return patch.undo
+
+
+def patch_a_kernel(unet):
+    patch = pytest.MonkeyPatch()
+    patch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda q, *_, **__: q)
+    return patch.undo
+
+
+def hook_every_module(unet):
+    def hook(module, x, y):
+        return y + 0 * (y @ y.mT) if module is unet.conv_in else None
+
+    return torch.nn.modules.module.register_module_forward_hook(hook).remove
+
+
+OF_THE_NETWORK = [skip_a_block, drop_a_layer, add_a_hook, train_a_weight]
+
+
+@pytest.mark.parametrize(
+    "change", [*OF_THE_NETWORK, patch_a_class, patch_a_kernel, hook_every_module]
+)
 def test_a_plug_in_may_change_the_network_between_two_passes(monkeypatch, change):
     def method(job, changes=True):
         z = job.initial.clone().requires_grad_()

@@ -182,4 +182,4 @@ def use_narrow_scorers(patch, root):
     patch.setattr(image_reward, "TEXT", NARROW)
     patch.setattr(detectors, "SHORTER_SIDE", 100)
     # These stand in for the published weights, but have learnt nothing.
-    patch.setattr("oracle_repro.engine.check.trials.check_captions", lambda metric: "not tried")
+    patch.setattr("oracle_repro.engine.check.trials.check_captions", lambda _: "no captions tried")

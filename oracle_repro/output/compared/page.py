@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from oracle_repro.engine.cells import finding
-from oracle_repro.engine.statistics import Estimate
+from oracle_repro.engine.statistics import FEWEST_IN_CATEGORY, Estimate
 from oracle_repro.engine.store.files import Record
 from oracle_repro.methods.budget import IN_RUNS
 from oracle_repro.metrics.diversity import DIVERSITY
@@ -210,6 +210,18 @@ def legend(data: Record, grids: list[Grid]) -> Iterator[str]:
     yield from [FEW_NOTE] * (FEW in texts)
 
 
+def small_categories(data: Record, group: Record) -> Iterator[str]:
+    """Why an accuracy's interval may be wide, where the prompts as a whole are enough."""
+    cells = {x["metric"]: x for x in of_group(data["cells"], group)}
+    for name, cell in cells.items():
+        whole, count = cells.get(name.partition("/")[0], cell), cell["distinct_prompts"]
+        if count < FEWEST_IN_CATEGORY and not whole["too_few"]:
+            yield (
+                f"“{label_of(data, name)}” has only {counted(count, 'prompt')}. It weighs as much "
+                "as any other category, and so widens the intervals."
+            )
+
+
 def on_the_noise(data: Record, group: Record) -> Iterator[str]:
     for each in (each for each in of_group(data["noise"], group) if not each["looks_gaussian"]):
         p = "p < 0.001" if each["p"] < 0.001 else f"p = {each['p']:.3f}"
@@ -229,6 +241,7 @@ def comparison_page(data: Record, in_detail: bool = False) -> Page:
     page: Page = [answer(data)]
     for group in data["groups"]:
         page += [grid := scores(data, group, columns), *on_the_run(data, group)]
+        page += small_categories(data, group)
         if group is data["groups"][0]:
             every_grid = [grid, *(scores(data, each, columns) for each in data["groups"][1:])]
             page += [

@@ -72,5 +72,5 @@ CASES = {
     "The same in six categories": Case(partial(accuracy, 6), 0.9, (0, 1)),
     "A gain, with one small category": Case(small_category, 0, (-1, 1)),
     "A rare loss of accuracy": Case(partial(rare_harm, 1), -0.075, (-1, 1)),
-    "The same with ten seeds": Case(partial(rare_harm, 10), -0.075, (-1, 1)),
+    "That rare loss, with ten seeds": Case(partial(rare_harm, 10), -0.075, (-1, 1)),
 }
