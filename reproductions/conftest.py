@@ -136,8 +136,10 @@ def measurer(pytestconfig):
         if pytestconfig.option.record:
             record(result)
             runs.note_result(result := conclude(result.plan, result), result.plan)
+        page = result_page(result, pytestconfig.option.details)
         with (console := Console()).capture() as text:
-            print_page(result_page(result, pytestconfig.option.details), console)
+            # The paper's tables are longer than a screen, so they end with their answer too.
+            print_page(page + page[:1] * (scale == PAPER), console)
         pytestconfig.stash[PAGES][f"{scale} {table.number}"] = text.get()
         return result
 
@@ -195,7 +197,10 @@ def pytest_testnodedown(node):
     node.config.stash[PAGES].update(getattr(node, "workeroutput", {}).get("pages", {}))
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter, config):
+    """After pytest's own list of every claim, which would push the tables off the screen."""
+    yield
     for _, page in sorted(config.stash[PAGES].items()):
         terminalreporter.write("\n" + page)
     if decided_nothing(config):

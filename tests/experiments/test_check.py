@@ -105,7 +105,7 @@ def test_one_bad_prompt_does_not_fail_the_check_and_a_warm_run_tries_nothing(reh
     def broken(self, job):
         return 1 / 0 if job.texts == ["A cat."] else original(self, job)
 
-    original, options = Oracle.run, ["--prompts=drawbench", "--method=oracle"]
+    original, options = Oracle.run, ["--prompts=drawbench", "--method=oracle", "--hours=0"]
     with monkeypatch.context() as patch:
         patch.setattr(Oracle, "run", broken)
         first = rehearse(7, *options)

@@ -82,7 +82,7 @@ def without_padding(patch, siglip):
 
 def with_a_layer_transposed(patch, siglip):
     head = siglip.network.text_model.head
-    patch.setattr(head, "weight", torch.nn.Parameter(head.weight.T.clone(), requires_grad=False))
+    patch.setitem(head._parameters, "weight", head.weight.T.clone())
 
 
 @pytest.mark.hub
