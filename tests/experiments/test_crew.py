@@ -99,13 +99,13 @@ def test_a_batch_grows_to_the_free_memory_and_halves_where_that_was_wrong(tmp_pa
     assert [x.record["seed"] for x in drawn] == [sample.seed for sample in batch]
 
 
-@pytest.mark.parametrize(("number", "fits"), [(2, False), (4, True)])
-def test_a_table_that_prints_a_time_draws_single_images(number, fits, tmp_path):
+@pytest.mark.parametrize("number", [2, 4])
+def test_a_table_fills_the_gpu_unless_it_is_given_a_batch_size(number, tmp_path):
     def experiment(**options):
         asked = Options(store=tmp_path, device="cpu", prompts=["shapes"], **options)
         return plan_table(load_table(number), "paper", asked).experiment
 
-    assert (experiment().fits_memory, experiment(batch_size=2).fits_memory) == (fits, False)
+    assert (experiment().fits_memory, experiment(batch_size=2).fits_memory) == (True, False)
 
 
 def test_a_control_reuses_another_row_and_costs_what_it_would_alone(small, tmp_path, monkeypatch):
