@@ -2,11 +2,12 @@
 
 import io
 import json
+import os
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -70,6 +71,22 @@ def plain_messages(models: bool = True) -> Iterator[None]:
                 say(line)
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(1) from None
+
+
+@contextmanager
+def printing_aside() -> Iterator[None]:
+    """What a plug-in prints goes to standard error, where it cannot spoil the result. The file
+    descriptor moves too, for the sake of workers and of programs that the plug-in starts."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def prepare_folder(path: Path) -> None:

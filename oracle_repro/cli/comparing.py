@@ -1,13 +1,14 @@
 """What `compare` and `leaderboard` share: from their options to what they print."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
 
-from oracle_repro.cli.common import chosen_format, show
+from oracle_repro.cli.common import chosen_format, printing_aside, show
 from oracle_repro.cli.rehearsal import check_modes, tell
 from oracle_repro.errors import InputError
 from oracle_repro.output.terminal import progress_bar, say
@@ -55,23 +56,31 @@ def rehearse(given: dict[str, Any], options: dict[str, Any], form: str) -> None:
 
     prompts = PromptsAhead(read_prompts)
     load = prompts if given["dry_run"] else read_prompts
-    with planned(given.get("experiment"), options, load, given["check"]) as first:
-        plan, checklist = settle(first), Checklist(partial(say, err=form == "json"))
+    checklist = Checklist(partial(say, err=form == "json"))
+    scope = Scope(True, given["random_weights"], given["size"], bool(given["dtype"]))
+    is_live = form == "terminal" and not given["dry_run"]  # its result comes part by part
+    with (
+        nullcontext() if is_live else printing_aside(),
+        planned(given.get("experiment"), options, load, given["check"]) as first,
+    ):
+        plan = settle(first)
         if given["dry_run"]:
             ahead = prompts.added_to(forecast(plan, find_gaps(plan)))
-            notes = [
-                "The efforts and the controls are guesses until each method has been tried. One "
-                "that cannot serve a model is counted here, and left out then."
-            ]
-            page = forecast_page("A comparison", ahead, notes * plan.is_guess)
-            show(form, page, forecast_data(ahead), [asdict(row) for row in ahead.rows])
         elif given["fetch"]:
             fetch_plan(plan, checklist)
-            tell(checklist, form)
         else:
-            scope = Scope(True, given["random_weights"], given["size"], bool(given["dtype"]))
             here = check_plan(plan, checklist, scope, has_device=True)
-            tell(checklist, form, scope, here and forecast_data(here))
+    if given["dry_run"]:
+        notes = [
+            "The efforts and the controls are guesses until each method has been tried. One "
+            "that cannot serve a model is counted here, and left out then."
+        ]
+        page = forecast_page("A comparison", ahead, notes * plan.is_guess)
+        show(form, page, forecast_data(ahead), [asdict(row) for row in ahead.rows])
+    elif given["fetch"]:
+        tell(checklist, form)
+    else:
+        tell(checklist, form, scope, here and forecast_data(here))
 
 
 def run_or_rehearse(given: dict[str, Any], options: dict[str, Any]) -> None:
@@ -92,7 +101,7 @@ def run_or_rehearse(given: dict[str, Any], options: dict[str, Any]) -> None:
         work = Work(will_load=quiet_libraries)
     if is_rehearsal:
         return rehearse(given, options, form) if is_first_worker() else None
-    with planned(given.get("experiment"), options) as plan:
+    with printing_aside(), planned(given.get("experiment"), options) as plan:
         comparison, result = run_comparison(plan, work)
     if not is_first_worker():
         return None

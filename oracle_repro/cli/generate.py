@@ -14,6 +14,7 @@ from oracle_repro.cli.common import (
     TrueCfg,
     plain_messages,
     prepare_folder,
+    printing_aside,
 )
 from oracle_repro.errors import InputError, check_integer
 from oracle_repro.plugins.naming import parse_value
@@ -64,7 +65,7 @@ def generate(
 ) -> None:
     """Draw a prompt from Gaussian noise and from a method's noise, side by side."""
     given = locals().copy()
-    with plain_messages():
+    with plain_messages(), printing_aside():
         from oracle_repro.methods.calls import make_job
         from oracle_repro.methods.registry import load_method
         from oracle_repro.models.keywords import Sampling
@@ -91,4 +92,4 @@ def generate(
             typer.echo(note, err=True)
         for name in pair.record["blanked"]:
             typer.echo(f"The safety checker blanked the image of {name}.", err=True)
-        typer.echo(folder / "comparison.png")
+    typer.echo(folder / "comparison.png")

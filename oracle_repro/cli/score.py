@@ -13,6 +13,7 @@ from oracle_repro.cli.common import (
     Json,
     chosen_format,
     plain_messages,
+    printing_aside,
     show,
 )
 from oracle_repro.errors import InputError
@@ -76,7 +77,8 @@ def score(
 
         names = metric or default_metrics(mini, min(len(each.files) for each in pairings))
         work = Work(progress_bar, say, lambda: quiet_libraries(("transformers",)))
-        result = score_folders(pairings, names, reference, device, work)
+        with printing_aside():
+            result = score_folders(pairings, names, reference, device, work)
         page = scores.images_page(result) if samples else scores.scores_page(result)
         records = scores.image_records(result) if samples else scores.score_records(result)
         data = scores.scores_json(result) | ({"samples": records} if samples else {})
