@@ -125,7 +125,10 @@ def measurer(pytestconfig):
         with (
             warnings.catch_warnings(action="default", category=PromptWarning),
             capture.global_and_fixture_disabled(),
+            pytest.MonkeyPatch.context() as patch,
         ):
+            if is_worker:  # as torchrun tells each process which GPU is its own
+                patch.setenv("LOCAL_RANK", pytestconfig.workerinput["workerid"].removeprefix("gw"))
             display.say("")  # pytest has left its line open
             result = run_table(
                 table.number,

@@ -46,14 +46,6 @@ def data():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_gpu_for_all():
-    """A table takes pytest's workers for its own, and would want a GPU for each."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("PYTEST_XDIST_WORKER", raising=False)
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
 def no_helpers():
     """They would not see what a test has patched."""
     with pytest.MonkeyPatch.context() as patch:

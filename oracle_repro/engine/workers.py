@@ -1,4 +1,4 @@
-"""Several processes on one store, started by torchrun, srun or pytest-xdist, or by hand.
+"""Several processes on one store, from torchrun, srun or `pytest reproductions -n`, or by hand.
 
 They never talk. Each takes the next batch that nobody has locked, so a slow or dead worker holds
 up no more than its own batch.
@@ -33,8 +33,7 @@ def is_first_worker() -> bool:
 
 def local_rank() -> str | None:
     """Its number among this machine's workers."""
-    of_pytest = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw")
-    return os.environ.get("LOCAL_RANK") or of_pytest or of_srun("SLURM_LOCALID")
+    return os.environ.get("LOCAL_RANK") or of_srun("SLURM_LOCALID")
 
 
 def is_one_of_several() -> bool:

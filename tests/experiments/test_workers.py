@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from oracle_repro import InputError
 from oracle_repro.engine.store import Store, samples
-from oracle_repro.engine.workers import is_first_worker, share, worker_device
+from oracle_repro.engine.workers import is_first_worker, is_one_of_several, share, worker_device
 from oracle_repro.errors import StoreError
 from tests.support.commands import python, run
 from tests.support.results import image_files, numbers, numbers_in
@@ -46,19 +46,21 @@ def test_each_task_is_done_once_and_nobody_returns_early(tmp_path):
     assert len({ident for (ident,) in done.values()}) > 1
 
 
-@pytest.mark.parametrize(
-    ("variable", "prefix"),
-    [("LOCAL_RANK", ""), ("PYTEST_XDIST_WORKER", "gw"), ("SLURM_LOCALID", "")],
-)
-def test_each_worker_has_its_own_gpu(monkeypatch, variable, prefix):
+@pytest.mark.parametrize("variable", ["LOCAL_RANK", "SLURM_LOCALID"])
+def test_each_worker_has_its_own_gpu(monkeypatch, variable):
     for name, value in [("is_available", True), ("device_count", 2), ("set_device", None)]:
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
-    monkeypatch.setenv(variable, f"{prefix}1")
+    monkeypatch.setenv(variable, "1")
     assert (worker_device(None), worker_device("cpu").type) == (torch.device("cuda:1"), "cpu")
-    monkeypatch.setenv(variable, f"{prefix}2")
+    monkeypatch.setenv(variable, "2")
     with pytest.raises(InputError, match="more workers than GPUs here; start 2"):
         worker_device(None)
+
+
+def test_a_users_own_xdist_run_is_no_launch_of_ours(monkeypatch):
+    monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw3")
+    assert not is_one_of_several()
 
 
 def test_under_srun_a_task_takes_the_one_gpu_that_it_is_shown_and_the_first_speaks(monkeypatch):
@@ -136,7 +138,7 @@ import os, pathlib
 from oracle_repro import InputError, reproduce
 
 def run_table(number, *_):
-    pathlib.Path(__file__).with_name(f"{os.environ['PYTEST_XDIST_WORKER']}-{number}.ran").touch()
+    pathlib.Path(__file__).with_name(f"{os.environ['LOCAL_RANK']}-{number}.ran").touch()
     raise InputError("That is all.")
 
 reproduce.run_table = run_table
@@ -148,7 +150,7 @@ def test_a_pytest_worker_that_gets_no_test_of_a_table_still_helps_with_it(tmp_pa
     (tmp_path / "spy.py").write_text(SPY)
     _, output = reproduce("-p spy -m mini --table 3 -k table3-mini] -n 2", PYTHONPATH=tmp_path)
     assert ("1 failed" in output, "That is all." in output) == (True, True), output
-    assert {path.stem for path in tmp_path.glob("*.ran")} == {"gw0-3", "gw1-3"}
+    assert {path.stem for path in tmp_path.glob("*.ran")} == {"0-3", "1-3"}
 
 
 @pytest.mark.slow

@@ -115,7 +115,7 @@ def crew_for(cluster: Any, workers: int | None, device: Any, say: Say) -> Iterat
     if cluster is not None and workers is not None:
         raise InputError("Give either a cluster, or a number of workers to start here.")
     if is_one_of_several():
-        raise InputError("With Dask there is one caller; start it without torchrun, srun or -n.")
+        raise InputError("With Dask there is one caller; start it without torchrun or srun.")
     if not all(map(find_spec, ["distributed", *["cryptography"] * bool(workers)])):
         raise MissingExtraError('Workers need Dask; run `pip install ".[cluster]"` in the clone.')
     from oracle_repro.engine.crew.cluster import Cluster
