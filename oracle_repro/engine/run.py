@@ -61,6 +61,7 @@ def run(plan: Plan, work: Work | None = None, first_only: bool = False) -> Resul
     gaps = list(map(gaps_of, arms))
     if any(each.images or any(each.scores.values()) for each in gaps):
         check_writable(plan.store)
+    plan.store.tidy()
 
     @cache
     def get_ready() -> None:

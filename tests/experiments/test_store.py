@@ -27,6 +27,7 @@ from oracle_repro.output.stored import read_runs
 from oracle_repro.paper.definitions import load_table
 from oracle_repro.paper.selection import Options, plan_table
 from oracle_repro.reproduce import Display
+from oracle_repro.writing import replacing
 from tests.support.commands import python, run
 from tests.support.results import image_files, made, numbers
 
@@ -203,7 +204,21 @@ def test_a_run_that_is_killed_in_the_middle_of_a_write_resumes(small, tmp_path):
     assert len(list(tmp_path.rglob("*.partial"))) == 1
     resumed = small()
     assert (made(resumed), resumed.plan.store.damaged) == ((3, 32), set())
+    assert not list(tmp_path.rglob("*.partial"))
     assert numbers(resumed) == numbers(small(store=tmp_path / "other"))
+
+
+def test_a_run_clears_away_only_the_partial_files_that_nobody_is_writing(small, tmp_path):
+    small(limit=2)
+    row, notes = image_files(tmp_path / "store")[0].parent, next(tmp_path.glob("store/runs/*"))
+    elsewhere, old = (row / f".{machine}-1-{'a' * 32}.partial" for machine in ("far", "gone"))
+    of_a_release, foreign = notes / f".{'b' * 32}.partial", row / ".mine.partial"
+    for path in (elsewhere, old, of_a_release, foreign):
+        path.touch()
+        os.utime(path, None if path == elsewhere else (0, 0))
+    with replacing(row / "note.txt") as file:
+        small(limit=2)
+        assert set(tmp_path.rglob("*.partial")) == {elsewhere, foreign, Path(file.name)}
 
 
 def test_a_log_that_ends_in_half_a_line_loses_only_that_line(small, tmp_path):

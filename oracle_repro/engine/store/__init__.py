@@ -12,6 +12,7 @@ from oracle_repro.engine.store.format1 import Format1
 from oracle_repro.engine.store.samples import Stored, read_record
 from oracle_repro.engine.store.shelf import Shelf
 from oracle_repro.fingerprint import once
+from oracle_repro.writing import clear_partial_files
 
 DEFAULT_STORE = Path("outputs/store")
 
@@ -32,6 +33,11 @@ class Store(Files):
         if (key := (key_of(fields), code)) not in self.shelves:
             self.shelves[key] = Shelf(self, self.former, fields, settings, code)
         return self.shelves[key]
+
+    def tidy(self) -> None:
+        """Clears away the half-written files of killed runs, among the notes and the open rows."""
+        rows = (folder for shelf in self.shelves.values() for folder in shelf.folder.glob("*/"))
+        clear_partial_files([*rows, *self.root.glob("*/??/")])
 
     def everything(self) -> Iterator[Stored]:
         """Every sample, whichever code made it. Only the records are read and checked."""
