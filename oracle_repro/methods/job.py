@@ -1,5 +1,6 @@
 """What a method is given, and what it gives back."""
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ class Job:
     generators: list[torch.Generator]  # from which each sample's sampler draws, if it does
     keywords: dict[str, Any]  # `sampling` as the user's own call of the pipeline needs it
     earlier: Earlier | None = None  # the results of `Method.builds_on`, if a store has them
+    thread: int = field(default_factory=threading.get_ident)  # that holds the pipeline for it
 
     @cached_property
     def meter(self) -> Meter:
@@ -97,7 +99,8 @@ class Job:
         prompts, seeds = [self.prompts[i] for i in rows], [self.seeds[i] for i in rows]
         sampling, generators = self.sampling.of_rows(rows), [self.generators[i] for i in rows]
         noise = self.initial[rows] if noise is None else noise
-        return Job(self.model, prompts, seeds, sampling, noise, generators, dict(sampling))
+        parts = prompts, seeds, sampling, noise, generators, dict(sampling)
+        return Job(self.model, *parts, thread=self.thread)
 
     def lacks(self, *parts: str) -> str | None:
         """Why the model cannot give one of these parts for this call; see `Model.lacks`."""
@@ -155,8 +158,17 @@ class Job:
         noise, _ = draw_noise(seeds_from(self.initial, number), self.initial.shape[1:])
         return noise.to(self.initial)
 
+    def _check_thread(self) -> None:
+        """Another thread would wait for the pipeline for ever, or else sample at no cost."""
+        if threading.get_ident() != self.thread:
+            raise InputError(
+                "A job can only sample in the thread that called the method. To draw several "
+                "noises, join them with torch.cat and pass them in one call."
+            )
+
     def images(self, noise: Tensor) -> list[Image]:
         """What the pipeline draws from this noise."""
+        self._check_thread()
         self.held.close()  # the pipeline widens its VAE by itself
         draw = partial(sample_images, self.model, self.texts, self.generators, self.sampling)
         batches = torch.split(self.repeated(noise).initial, len(self.seeds))
@@ -164,6 +176,7 @@ class Job:
 
     def trajectory(self, noise: Tensor | None = None) -> Trajectory:
         """The same, step by step. `noise` is by default `initial`."""
+        self._check_thread()
         self.needs("steps")
         noise = self.repeated(self.initial if noise is None else noise).initial
         return Trajectory(self.model, self.texts, self.generators, self.sampling, noise)

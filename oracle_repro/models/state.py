@@ -20,24 +20,32 @@ HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 # The libraries set these as they go, and they change no result.
 PASSING = ("gradient_checkpointing", "hf_device_map", "name_or_path")
 MOST_COPIED = 10**9  # bytes of weights
+COLUMNS = 1024  # of the matrix that a checksum reads
 
 State = dict[str, str]  # by component
 
 
 def checksum(tensor: Tensor) -> str:
-    """Exact, and the same on any device. A version counter would miss a write through `.data`."""
+    """Exact, and the same on any device. A version counter would miss a write through `.data`.
+
+    The memory is read as a matrix. Its rows' and its columns' sums also show entries that have only
+    changed places, and need no copy, for which a plug-in may have left no room.
+    """
     if tensor.is_meta or type(tensor.data) is not Tensor or tensor.itemsize not in INTEGERS:
         return str(tensor.shape)
-    # Read in place as int64, since a sum would first copy any other type to that. A plug-in may
-    # just have run out of memory.
     order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
     flat = tensor.detach().permute(order).reshape(-1).view(INTEGERS[tensor.itemsize])
     each = 8 // tensor.itemsize
-    whole = len(flat) - len(flat) % each
     if flat.storage_offset() % each or flat.stride() != (1,):  # a slice of another tensor
         flat = flat.clone(memory_format=torch.contiguous_format)
-    sums = [flat[:whole].view(torch.int64).sum().item() if whole else 0, *flat[whole:].tolist()]
-    return f"{tensor.dtype} {sums}"
+    whole = len(flat) - len(flat) % (each * COLUMNS)
+    parts = [flat[whole:]]
+    if whole:  # as int64, since a sum would first copy any other type to that
+        matrix = flat[:whole].view(torch.int64).view(-1, COLUMNS)
+        parts += [matrix.sum(dim=0), matrix.sum(dim=1)]
+    digest = hashlib.sha256(b"".join(part.cpu().numpy().tobytes() for part in parts)).hexdigest()
+    layout = [axis for axis in order if tensor.shape[axis] > 1]
+    return f"{tensor.dtype} {tuple(tensor.shape)} {layout} {digest}"
 
 
 def plainly(value: Any) -> Any:

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
@@ -236,6 +237,20 @@ def doubles_a_weight(job):
     return job.initial
 
 
+def permutes_a_weight(job):
+    weight = job.model.denoiser.conv_in.weight.data
+    weight.copy_(weight.flip(0))
+    return job.initial
+
+
+def samples_in_a_thread(job):
+    ThreadPoolExecutor(1).submit(job.images, job.initial).result(timeout=60)
+
+
+def steps_in_a_thread(job):
+    ThreadPoolExecutor(1).submit(lambda: job.of_rows([0]).trajectory()).result(timeout=60)
+
+
 def leaves_a_hook(job):
     job.model.denoiser.conv_in.register_forward_hook(lambda module, inputs, output: 0 * output)
     raise ValueError("before it could remove the hook")
@@ -278,6 +293,9 @@ FAULTS = {
     nan: "nan returned NaN",
     flat: "flat must return a tensor of job.initial's shape, (1, 4, 16, 16), not (1, 1024)",
     doubles_a_weight: "doubles_a_weight changed the pipeline's unet",
+    permutes_a_weight: "permutes_a_weight changed the pipeline's unet",
+    samples_in_a_thread: "can only sample in the thread that called the method",
+    steps_in_a_thread: "can only sample in the thread that called the method",
     leaves_a_hook: "leaves_a_hook changed the pipeline's unet",
     swaps_the_scheduler: "changed the pipeline's scheduler",
     turns_on_freeu: "changed the pipeline's unet",
@@ -298,8 +316,8 @@ def test_a_faulty_method_is_named_and_the_other_rows_are_as_without_it(quick, is
     with pytest.warns(FailureWarning, match=r'return \{\}\["missing"\]'):
         result = quick(*FAULTS, antithetic, **asked)
     lost = {loss["method"]: loss for loss in result.lost}
-    assert [text in lost[fault.__name__]["reason"] for fault, text in FAULTS.items()] == [True] * 11
-    assert (len(result.lost), "oracle_repro" in lost["raises"]["traceback"]) == (22, False)
+    assert [text in lost[fault.__name__]["reason"] for fault, text in FAULTS.items()] == [True] * 14
+    assert (len(result.lost), "oracle_repro" in lost["raises"]["traceback"]) == (28, False)
     assert (state_of(pipe), pipe.unet.is_gradient_checkpointing) == (before, True)
     alone = quick(antithetic, store="other", **asked | {"models": "mini-turbo"})
     assert [x["mini-clip"] for x in result.samples] == [x["mini-clip"] for x in alone.samples]
@@ -380,3 +398,12 @@ def test_a_metric_is_marked_however_a_method_reaches_it(quick):
 )
 def test_settings_in_a_name(text, name, settings):
     assert parse_call(text) == (name, settings)
+
+
+def test_the_store_keeps_no_traceback(quick, tmp_path):
+    Path("a.py").write_text("def broken(job):\n    return 1 / 0  # a secret\n")
+    with pytest.warns(FailureWarning):
+        result = quick("a.py:broken", limit=1)
+    assert str(tmp_path) in result.lost[0]["traceback"]
+    stored = b"".join(path.read_bytes() for path in Path("outputs").rglob("*.*"))
+    assert [x.encode() in stored for x in ("ZeroDivision", str(tmp_path), "secret")] == [1, 0, 0]

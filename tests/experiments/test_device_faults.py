@@ -98,6 +98,15 @@ def test_a_checksum_sees_any_one_entry_change(dtype, view):
         assert checksum(changed) != before
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("side", [8, 100, 256])
+def test_a_checksum_sees_entries_that_only_change_places(dtype, side):
+    weight = torch.randn(side, side, generator=torch.Generator().manual_seed(0)).to(dtype)
+    swapped = weight[[*range(side // 2, side), *range(side // 2)]]
+    moved = weight.flip(0), weight.flip(1), weight.roll(4), weight.T, weight.view(-1), swapped
+    assert len(set(map(checksum, [weight, weight.clone(), *moved]))) == 1 + len(moved)
+
+
 @pytest.mark.parametrize(
     "method",
     [

@@ -26,6 +26,8 @@ def comparison_fields(plan: ComparisonPlan) -> Record:
 
 def note_comparison(plan: ComparisonPlan, data: Record) -> None:
     fields, kept = comparison_fields(plan), {k: v for k, v in data.items() if k not in PASSING}
+    # A traceback shows the user's folders and code, and stores are shared.
+    kept["lost"] = [loss | {"traceback": None} for loss in data["lost"]]
     before = plan.store.note(COMPARISONS, fields) or {}
     date = before["date"] if key_of(before.get("data")) == key_of(kept) else now()
     note = {"data": kept, "date": date, "code": fingerprint()}
