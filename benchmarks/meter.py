@@ -19,7 +19,7 @@ from oracle_repro.models.borrow import borrowed
 from oracle_repro.process import tune
 from tests.support.pipelines import build
 
-RUNS = 40
+RUNS = 80
 PROMPT = "a red circle and a blue square"
 
 

@@ -3,6 +3,7 @@ and for the balanced objective."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -79,7 +80,7 @@ def subject_positions(
 ) -> list[int]:
     """The last token of each subject: CLIP is causal, so only that one has read the word."""
     tokens, text = encoder.tokens(prompt), encoder.expand(prompt)
-    spans = {i: span for i, span in enumerate(tokens.spans) if tokens.valid[i]}
+    spans = dict(compress(enumerate(tokens.spans), tokens.valid.tolist()))
     # The token that holds a word's last letter may go on, as one for "cat's" would.
     by_end = {end + 1: i for i, span in spans.items() for end in range(*span)}
     if chosen is None:

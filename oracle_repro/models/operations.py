@@ -7,7 +7,7 @@ steps aside for a pass whose cost it knows; `passes` says when that is.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -176,6 +176,12 @@ class Operations(TorchFunctionMode):
             named = (kwargs[name] for name in OPERANDS if name in kwargs)
             self.add(output, *formula(output, *args, *named))
         return result
+
+
+def unwatched() -> AbstractContextManager[Any]:
+    """For many small calls that hold no product, each of which the counter would only slow."""
+    is_counting = isinstance(_get_current_function_mode(), Operations)  # type: ignore[no-untyped-call]
+    return _pop_mode_temporarily() if is_counting else nullcontext()
 
 
 def counted_once(network: Any, inputs: Any, work: Callable[[], T]) -> T:

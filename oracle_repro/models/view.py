@@ -68,7 +68,7 @@ class View:
 
     def tapped_pass(self, work: Callable[[], T], taps: Sequence[Tap], *inputs: Any) -> T:
         """`work()`, which runs the denoiser on these inputs as far as the last tap."""
-        places = [id(module) for tap in taps for module in tap.modules]
+        places = hash(tuple(module for tap in taps for module in tap.modules))
         denoiser = getattr(self.denoiser, "_orig_mod", self.denoiser)
         # With a ControlNet or a user's family, `denoise` is more than the denoiser's pass.
         is_alone = not self.networks[1:] and is_built_in(type(self))

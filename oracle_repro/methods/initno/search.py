@@ -18,6 +18,7 @@ from oracle_repro.methods.initno.losses import kl_divergence
 from oracle_repro.methods.initno.maps import AttentionLosses, Losses, nearest_layers
 from oracle_repro.methods.job import Job, Outcome
 from oracle_repro.methods.subjects import Subjects, find_subjects, name_subjects
+from oracle_repro.models.operations import unwatched
 
 MOST_KL_STEPS = 200  # the authors' loop has no bound, and can hang
 
@@ -76,7 +77,8 @@ class InitNO(Method):
 
         def descend(value: Tensor) -> None:
             mean.grad, log_variance.grad = torch.autograd.grad(value, [mean, log_variance])
-            optimiser.step()
+            with unwatched():
+                optimiser.step()
 
         for _ in range(iterations):
             losses, gradient = yield noise().detach()

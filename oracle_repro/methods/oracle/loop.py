@@ -10,6 +10,7 @@ from torch import Tensor
 from oracle_repro.errors import NonFiniteGradientError
 from oracle_repro.methods.oracle.schedules import Fixed, Schedule
 from oracle_repro.methods.sphere import Update
+from oracle_repro.models.operations import unwatched
 
 Objective = Callable[[Tensor], Tensor]  # a batch of latents to one value each
 RowObjective = Callable[[list[int], Tensor], Tensor]  # the same, for the named samples of a batch
@@ -39,9 +40,10 @@ def climb(objective: RowObjective, schedule: Schedule, steps: int) -> Ascent:
         if not (rows := schedule.rows):
             break
         value, gradient = value_and_gradient(partial(objective, rows), schedule.trial[rows])
-        check_finite(step, objective=value, gradient=gradient)
-        trace[step] = schedule.advance(value, gradient)
-        check_finite(step, **{"updated latent": schedule.trial})
+        with unwatched():
+            check_finite(step, objective=value, gradient=gradient)
+            trace[step] = schedule.advance(value, gradient)
+            check_finite(step, **{"updated latent": schedule.trial})
         for row in rows:
             iterations[row] += 1
 
