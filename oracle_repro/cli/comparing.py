@@ -57,30 +57,30 @@ def rehearse(given: dict[str, Any], options: dict[str, Any], form: str) -> None:
     prompts = PromptsAhead(read_prompts)
     load = prompts if given["dry_run"] else read_prompts
     checklist = Checklist(partial(say, err=form == "json"))
-    scope = Scope(True, given["random_weights"], given["size"], bool(given["dtype"]))
-    is_live = form == "terminal" and not given["dry_run"]  # its result comes part by part
+    # In a terminal, the checklist is itself the result, and is printed as it grows.
+    prints_checklist = form == "terminal" and not given["dry_run"]
     with (
-        nullcontext() if is_live else printing_aside(),
+        nullcontext() if prints_checklist else printing_aside(),
         planned(given.get("experiment"), options, load, given["check"]) as first,
     ):
         plan = settle(first)
         if given["dry_run"]:
             ahead = prompts.added_to(forecast(plan, find_gaps(plan)))
+            notes = [
+                "The efforts and the controls are guesses until each method has been tried. One "
+                "that cannot serve a model is counted here, and left out then."
+            ]
+            page = forecast_page("A comparison", ahead, notes * plan.is_guess)
+            rows = [asdict(row) for row in ahead.rows]
+            print_result = partial(show, form, page, forecast_data(ahead), rows)
         elif given["fetch"]:
             fetch_plan(plan, checklist)
+            print_result = partial(tell, checklist, form)
         else:
+            scope = Scope(True, given["random_weights"], given["size"], bool(given["dtype"]))
             here = check_plan(plan, checklist, scope, has_device=True)
-    if given["dry_run"]:
-        notes = [
-            "The efforts and the controls are guesses until each method has been tried. One "
-            "that cannot serve a model is counted here, and left out then."
-        ]
-        page = forecast_page("A comparison", ahead, notes * plan.is_guess)
-        show(form, page, forecast_data(ahead), [asdict(row) for row in ahead.rows])
-    elif given["fetch"]:
-        tell(checklist, form)
-    else:
-        tell(checklist, form, scope, here and forecast_data(here))
+            print_result = partial(tell, checklist, form, scope, here and forecast_data(here))
+    print_result()
 
 
 def run_or_rehearse(given: dict[str, Any], options: dict[str, Any]) -> None:

@@ -22,6 +22,7 @@ from oracle_repro.models.levels import CLEAN, level_at, move
 from oracle_repro.models.noise import draw_noise, seeds_from
 from oracle_repro.models.sampling import sample_images
 from oracle_repro.models.text import Text
+from oracle_repro.models.threads import is_thread
 from oracle_repro.models.trajectory import Trajectory
 from oracle_repro.plugins.ownership import is_built_in
 from oracle_repro.prompts.prompt import Prompt
@@ -52,7 +53,7 @@ class Job:
     generators: list[torch.Generator]  # from which each sample's sampler draws, if it does
     keywords: dict[str, Any]  # `sampling` as the user's own call of the pipeline needs it
     earlier: Earlier | None = None  # the results of `Method.builds_on`, if a store has them
-    thread: int = field(default_factory=threading.get_ident)  # that holds the pipeline for it
+    thread: int = field(default_factory=threading.get_ident)  # the only one that may sample
 
     @cached_property
     def meter(self) -> Meter:
@@ -160,7 +161,7 @@ class Job:
 
     def _check_thread(self) -> None:
         """Another thread would wait for the pipeline for ever, or else sample at no cost."""
-        if threading.get_ident() != self.thread:
+        if not is_thread(self.thread):
             raise InputError(
                 "A job can only sample in the thread that called the method. To draw several "
                 "noises, join them with torch.cat and pass them in one call."
